@@ -1,0 +1,70 @@
+// Package valid holds the limits that every store applies to its arguments.
+package valid
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// Err is offsetstore.ErrInvalid. Every error of this package wraps it.
+var Err = errors.New("invalid argument")
+
+const (
+	maxTopic    = 249
+	maxTopicID  = 128
+	maxMetadata = 4096
+)
+
+// Topic checks a topic name against Kafka's rule, which also makes it safe as
+// one element of a path.
+func Topic(topic string) error {
+	if len(topic) == 0 || len(topic) > maxTopic {
+		return fmt.Errorf("%w: a topic has 1 to %d characters, not %d", Err, maxTopic, len(topic))
+	}
+	if topic == "." || topic == ".." {
+		return fmt.Errorf("%w: a topic cannot be %q", Err, topic)
+	}
+	for _, r := range topic {
+		switch {
+		case 'a' <= r && r <= 'z', 'A' <= r && r <= 'Z', '0' <= r && r <= '9', r == '.', r == '_', r == '-':
+		default:
+			return fmt.Errorf("%w: a topic cannot contain %q, only A-Z a-z 0-9 . _ -", Err, r)
+		}
+	}
+	return nil
+}
+
+// Key checks a topic and a partition number.
+func Key(topic string, partition int32) error {
+	if partition < 0 {
+		return fmt.Errorf("%w: partition %d is negative", Err, partition)
+	}
+	return Topic(topic)
+}
+
+// Value checks what is stored for a partition.
+func Value(offset int64, topicID, metadata string) error {
+	if offset < 0 {
+		return fmt.Errorf("%w: offset %d is negative", Err, offset)
+	}
+	if err := text("topic ID", topicID, maxTopicID); err != nil {
+		return err
+	}
+	return text("metadata", metadata, maxMetadata)
+}
+
+func text(name, s string, limit int) error {
+	switch {
+	case s == "":
+		return nil
+	case len(s) > limit:
+		return fmt.Errorf("%w: %s has %d bytes, and the limit is %d", Err, name, len(s), limit)
+	case !utf8.ValidString(s):
+		return fmt.Errorf("%w: %s is not UTF-8", Err, name)
+	case strings.IndexByte(s, 0) >= 0:
+		return fmt.Errorf("%w: %s contains NUL", Err, name)
+	}
+	return nil
+}
