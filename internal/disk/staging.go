@@ -1,0 +1,41 @@
+package disk
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// HoldStaging marks a directory of temporary files as in use until release is
+// called or the process dies. Any number of writers may hold it.
+func HoldStaging(dir string) (release func(), err error) {
+	lock := stagingLock(dir)
+	if err := lock.RLock(); err != nil {
+		return nil, &os.PathError{Op: "lock", Path: dir, Err: err}
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
+
+// SweepStaging removes the files that dead writers left in dir, among those
+// that isTemp accepts. It returns false if a live writer was in the way. Other
+// failures are ignored, since litter harms no position.
+func SweepStaging(dir string, isTemp func(name string) bool) bool {
+	entries, _ := os.ReadDir(dir)
+	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool {
+		return !e.Type().IsRegular() || !isTemp(e.Name())
+	})
+	if len(entries) == 0 {
+		return true
+	}
+	// A moment with no holder shows that every file listed before it has been
+	// renamed or abandoned. Names are never reused, so the lock can go at once.
+	lock := stagingLock(dir)
+	if alone, err := lock.TryLock(); !alone {
+		return err != nil
+	}
+	_ = lock.Unlock()
+	for _, e := range entries {
+		_ = os.Remove(filepath.Join(dir, e.Name()))
+	}
+	return true
+}

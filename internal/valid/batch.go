@@ -1,0 +1,65 @@
+package valid
+
+import "errors"
+
+// Position has the fields of offsetstore.Position, which this package cannot
+// import.
+type Position = struct {
+	Topic     string
+	Partition int32
+	Offset    int64
+	TopicID   string
+	Metadata  string
+	Token     int64
+}
+
+// Batch checks every position and joins the failures, each passed through wrap.
+func Batch[P ~Position](batch []P, wrap func(P, error) error) error {
+	var errs []error
+	for i := range batch {
+		p := Position(batch[i])
+		var err error
+		// Batches mostly repeat one topic, which is the costly part to check.
+		if i == 0 || p.Partition < 0 || errs != nil || p.Topic != Position(batch[i-1]).Topic {
+			err = Key(p.Topic, p.Partition)
+		}
+		if err == nil {
+			err = Value(p.Offset, p.TopicID, p.Metadata)
+		}
+		if err != nil {
+			errs = append(errs, wrap(batch[i], err))
+		}
+	}
+	return Join(errs)
+}
+
+// LastWins returns the batch with only the last entry of each partition.
+func LastWins[P ~Position](batch []P) []P {
+	if len(batch) < 2 {
+		return batch
+	}
+	type key struct {
+		topic     string
+		partition int32
+	}
+	index := make(map[key]int, len(batch))
+	out := make([]P, 0, len(batch))
+	for _, p := range batch {
+		k := key{Position(p).Topic, Position(p).Partition}
+		if i, seen := index[k]; seen {
+			out[i] = p
+			continue
+		}
+		index[k] = len(out)
+		out = append(out, p)
+	}
+	return out
+}
+
+// Join is [errors.Join], except that a lone error is returned as it is.
+func Join(errs []error) error {
+	if len(errs) == 1 {
+		return errs[0]
+	}
+	return errors.Join(errs...)
+}
