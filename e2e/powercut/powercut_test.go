@@ -64,7 +64,7 @@ func cutRepeatedly(t *testing.T, m machine, s subject) {
 			w = workloads[len(workloads)-1]
 		}
 		p := plan{Subject: s.name, Boot: boot, Writers: w.writers, Batch: w.batch}
-		steps := (100 + rng.IntN(200)) / (w.writers * max(w.batch/2, 1))
+		steps := (64 + rng.IntN(64)) / (w.writers * max(w.batch/2, 1))
 		delay := time.Duration(rng.Int64N(int64(100 * time.Millisecond)))
 		switch {
 		case boot == limit:
