@@ -2,8 +2,10 @@ package offsetstore
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/offsetstore/offsetstore/internal/disk"
 )
@@ -11,6 +13,9 @@ import (
 // replaceFile writes data to a new file in tmpDir, flushes it and renames it over
 // path. The rename is durable only once the caller has synced path's directory.
 func replaceFile(path, tmpDir string, data []byte) (err error) {
+	if err := makeReplaceable(path); err != nil {
+		return err
+	}
 	file, err := os.CreateTemp(tmpDir, "."+filepath.Base(path))
 	if err != nil {
 		return err
@@ -28,8 +33,8 @@ func replaceFile(path, tmpDir string, data []byte) (err error) {
 		return err
 	}
 
-	// Unlike os.Rename, a Root replaces a file that readers have open. The
-	// target is never deleted first: a crash would then read as "nothing stored".
+	// Unlike os.Rename, a Root on NTFS replaces a file that our readers have open.
+	// The target is never deleted first: a crash would then read as "nothing stored".
 	root, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -37,4 +42,18 @@ func replaceFile(path, tmpDir string, data []byte) (err error) {
 	defer root.Close()
 	staged := filepath.Join(filepath.Base(tmpDir), filepath.Base(file.Name()))
 	return disk.Retry(func() error { return root.Rename(staged, filepath.Base(path)) })
+}
+
+// makeReplaceable deals with the targets for which a rename says "access denied",
+// as it does for a file in use, but which no wait would cure.
+func makeReplaceable(path string) error {
+	switch info, err := os.Lstat(path); {
+	case err != nil: // absent, or else the rename will say what is wrong
+	case info.IsDir():
+		return &fs.PathError{Op: "replace", Path: path, Err: syscall.EISDIR}
+	case info.Mode().IsRegular() && info.Mode().Perm()&0o200 == 0:
+		// As on Unix, a read-only file is replaced. If this fails, so does the rename.
+		_ = os.Chmod(path, 0o666)
+	}
+	return nil
 }

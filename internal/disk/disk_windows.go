@@ -19,19 +19,58 @@ import (
 // flush a directory (some network shares) is tolerated, because nothing better
 // can be done there. A flush that it tried and failed is an error.
 func SyncDir(path string) error {
-	// Only a handle that may write can be flushed.
-	dir, err := os.OpenFile(path, os.O_WRONLY|windows.FILE_FLAG_BACKUP_SEMANTICS, 0)
+	dir, err := openForFlushing(path)
 	if err != nil {
-		return err
+		return &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	defer dir.Close()
 	err = dir.Sync()
-	for _, unsupported := range []error{errors.ErrUnsupported, windows.ERROR_INVALID_FUNCTION, windows.ERROR_INVALID_PARAMETER, windows.ERROR_INVALID_HANDLE} {
+	for _, unsupported := range []error{errors.ErrUnsupported, windows.ERROR_INVALID_FUNCTION, windows.ERROR_INVALID_PARAMETER} {
 		if errors.Is(err, unsupported) {
 			return nil
 		}
 	}
 	return err
+}
+
+// A flush needs a handle that may write or append, and before Go 1.26
+// os.OpenFile gives neither for a directory.
+func openForFlushing(dir string) (*os.File, error) {
+	name, err := extendedPath(dir)
+	if err != nil {
+		return nil, err
+	}
+	open := func(access uint32) (windows.Handle, error) {
+		const share = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
+		return windows.CreateFile(name, access, share, nil, windows.OPEN_EXISTING, windows.FILE_FLAG_BACKUP_SEMANTICS, 0)
+	}
+	handle, err := open(windows.GENERIC_WRITE)
+	if errors.Is(err, windows.ERROR_ACCESS_DENIED) {
+		// For a directory this is the right to add a subdirectory, which is all
+		// that an ordinary user has in C:\.
+		handle, err = open(windows.FILE_APPEND_DATA)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(handle), dir), nil
+}
+
+// extendedPath lifts the limit of 260 characters, as package os does for its
+// own calls. A topic alone may have 249.
+func extendedPath(path string) (*uint16, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case strings.HasPrefix(path, `\\?\`), strings.HasPrefix(path, `\\.\`), strings.HasPrefix(path, `\??\`):
+	case strings.HasPrefix(path, `\\`):
+		path = `\\?\UNC` + path[1:]
+	default:
+		path = `\\?\` + path
+	}
+	return windows.UTF16PtrFromString(path)
 }
 
 // Retry calls op again for about two seconds while another process, often a
@@ -42,8 +81,11 @@ func Retry(op func() error) error {
 		err := op()
 		inUse := errors.Is(err, windows.ERROR_SHARING_VIOLATION) || errors.Is(err, windows.ERROR_ACCESS_DENIED) ||
 			errors.Is(err, windows.ERROR_DELETE_PENDING)
-		if !inUse || time.Now().After(deadline) {
+		if !inUse {
 			return err
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("%w (close any program that has the file open, and check its permissions)", err)
 		}
 		time.Sleep(rand.N(pause))
 	}
