@@ -48,7 +48,9 @@ func openForReading(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 }
 
-// The lock is on the directory itself, which therefore stays empty.
+// The lock is on the directory itself, which therefore stays empty. A mode that
+// no directory has keeps flock from hiding EIO behind an attempt to reopen it
+// for writing.
 func stagingLock(dir string) *flock.Flock {
-	return flock.New(dir, flock.SetFlag(os.O_RDONLY|unix.O_DIRECTORY))
+	return flock.New(dir, flock.SetFlag(os.O_RDONLY|unix.O_DIRECTORY), flock.SetPermissions(fs.ModeSymlink))
 }

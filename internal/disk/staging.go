@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,7 +11,8 @@ import (
 // called or the process dies. Any number of writers may hold it.
 func HoldStaging(dir string) (release func(), err error) {
 	lock := stagingLock(dir)
-	if err := lock.RLock(); err != nil {
+	// Where this lock does not exist, no sweep can take it either.
+	if err := lock.RLock(); err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return nil, &os.PathError{Op: "lock", Path: dir, Err: err}
 	}
 	return func() { _ = lock.Unlock() }, nil

@@ -1,0 +1,106 @@
+package offsetstore_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+
+	"github.com/offsetstore/offsetstore"
+)
+
+func Example() {
+	dir, err := os.MkdirTemp("", "offsets")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+
+	store, err := offsetstore.NewFileStore(dir)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer store.Close()
+
+	next, err := store.Load("orders", 0)
+	fmt.Println("first start:", next, err)
+
+	// Record 41 is handled, so 42 is the next to read.
+	if err := store.Save("orders", 0, 42); err != nil {
+		log.Fatal(err)
+	}
+
+	next, err = store.Load("orders", 0)
+	fmt.Println("resume at:", *next, err)
+	// Output:
+	// first start: <nil> <nil>
+	// resume at: 42 <nil>
+}
+
+// consume is a program's own checkpoint logic. It saves after every third
+// record and when it stops, and never past a record that was not handled.
+func consume(store offsetstore.OffsetStore, records []string, handle func(string) error) (err error) {
+	var next int64
+	if stored, err := store.Load("orders", 0); err != nil {
+		return err // guessing a start would skip or replay records
+	} else if stored != nil {
+		next = *stored
+	}
+	defer func() { err = errors.Join(err, store.Save("orders", 0, next)) }()
+
+	for next < int64(len(records)) {
+		if err := handle(records[next]); err != nil {
+			return err
+		}
+		if next++; next%3 == 0 {
+			if err := store.Save("orders", 0, next); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Checkpoint logic that takes an OffsetStore runs on a FileStore in production
+// and on a MemoryStore in tests.
+func Example_ownCheckpoints() {
+	store := offsetstore.NewMemoryStore()
+	records := []string{"a", "b", "c", "d", "e", "f"}
+
+	for _, failAt := range []string{"e", ""} {
+		err := consume(store, records, func(record string) error {
+			if record == failAt {
+				return errors.New("the database is down")
+			}
+			fmt.Print(record, " ")
+			return nil
+		})
+		fmt.Println("stopped:", err)
+	}
+	// Output:
+	// a b c d stopped: the database is down
+	// e f stopped: <nil>
+}
+
+func ExampleStore() {
+	var store offsetstore.Store = offsetstore.NewMemoryStore()
+	ctx := context.Background()
+
+	err := store.Commit(ctx,
+		offsetstore.Position{Topic: "orders", Partition: 10, Offset: 7},
+		offsetstore.Position{Topic: "orders", Partition: 2, Offset: 42, Metadata: "invoice=1009"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	positions, err := store.List(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, p := range positions {
+		fmt.Printf("%s %d %d %q\n", p.Topic, p.Partition, p.Offset, p.Metadata)
+	}
+	// Output:
+	// orders 2 42 "invoice=1009"
+	// orders 10 7 ""
+}
