@@ -2,7 +2,13 @@
 
 package offsetstore
 
-import "github.com/google/renameio/v2"
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/google/renameio/v2"
+)
 
 // replaceFile writes data to a new file in tmpDir, fsyncs it and renames it over
 // path. The rename is durable only once the caller has synced path's directory.
@@ -18,5 +24,8 @@ func replaceFile(path, tmpDir string, data []byte) error {
 	if _, err := file.Write(data); err != nil {
 		return err
 	}
-	return file.CloseAtomicallyReplace()
+	if err = file.CloseAtomicallyReplace(); errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("a directory stands in the file's place; move it away: %w", err)
+	}
+	return err
 }

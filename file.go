@@ -102,7 +102,7 @@ func (s *FileStore) Commit(ctx context.Context, positions ...Position) error {
 			return
 		}
 		errs[i] = s.slots.do(ctx, func() error {
-			release, err := disk.HoldStaging(topic.tmp)
+			release, err := disk.HoldStaging(ctx, topic.tmp)
 			if err != nil {
 				return err
 			}
@@ -190,14 +190,21 @@ func (s *FileStore) Delete(ctx context.Context, topic string, partition int32) (
 	defer s.use.RUnlock()
 	if err = cmp.Or(s.canWrite(ctx), valid.Key(topic, partition)); err == nil {
 		err = s.slots.do(ctx, func() error {
-			if exists, err := s.findTopic(topic); !exists {
+			exists, err := s.findTopic(topic)
+			if err == nil {
+				_, err = s.dir.Held()
+			}
+			if err != nil {
 				return err
+			}
+			// Absence is synced too: whoever removed the file may not have.
+			if !exists {
+				return disk.SyncDir(s.dir.Path)
 			}
 			path := s.path(topic, partition)
 			if err := disk.Retry(func() error { return os.Remove(path) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
-			// Also when the file was absent: whoever removed it may not have synced.
 			return disk.SyncDir(filepath.Dir(path))
 		})
 	}

@@ -115,7 +115,7 @@ func TestADirectoryInAFilesPlaceIsCorruptAndKept(t *testing.T) {
 	_, err := store.Load("orders", 0)
 	assert.ErrorIs(t, err, offsetstore.ErrCorrupt)
 	assert.ErrorContains(t, err, "a directory")
-	assert.Error(t, store.Save("orders", 0, 1))
+	assert.ErrorContains(t, store.Save("orders", 0, 1), "a directory")
 	assert.Equal(t, map[string]string{"orders/0.offset/theirs": "x"}, files(t, dir))
 }
 

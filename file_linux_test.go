@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -32,9 +33,14 @@ func init() {
 		if err != nil {
 			return err
 		}
-		if args[0] == "delete" {
+		switch topic := args[1] + "/orders"; args[0] {
+		case "delete":
 			err = store.Delete(context.Background(), "orders", 0)
-		} else {
+		case "restore":
+			err = errors.Join(store.Save("orders", 0, 1), os.RemoveAll(topic), os.MkdirAll(topic+"/.tmp", 0o777),
+				os.Chtimes(args[1], time.Time{}, time.Unix(1, 0)), // a clock tick later, without the wait
+				store.Save("orders", 0, 42))
+		default:
 			err = store.Save("orders", 0, 42)
 		}
 		if err == nil {
@@ -102,6 +108,9 @@ func TestSaveWritesSyncsRenamesSyncsAndOnlyThenReturns(t *testing.T) {
 	for _, d := range made {
 		requireInOrder(t, calls, dirSyncCall(filepath.Dir(d)), returnCall)
 	}
+
+	calls, _ = trace(t, "restore", dir)
+	requireInOrder(t, calls, `^mkdir.*/orders"`, dirSyncCall(dir), returnCall)
 
 	calls, _ = trace(t, "delete", dir)
 	requireInOrder(t, calls, `^unlink.*/orders/0\.offset"`, dirSyncCall(dir+"/orders"), returnCall)

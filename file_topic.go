@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/offsetstore/offsetstore/internal/disk"
 	"github.com/offsetstore/offsetstore/internal/offsetfile"
@@ -25,9 +26,9 @@ const tmpName = ".tmp"
 type topicDir struct {
 	sync disk.SharedSync
 
-	mu      sync.Mutex
-	durable bool // this store has synced the directory's entry in its parent
-	swept   bool
+	mu     sync.Mutex
+	synced time.Time // the store directory's modification time when it was last synced for this topic
+	swept  bool
 }
 
 // readyTopic is a topic's directory as one Commit uses it.
@@ -79,7 +80,7 @@ func (s *FileStore) makeTopic(name string, t *topicDir, tmp string) error {
 	defer t.mu.Unlock()
 	exists, err := s.findTopic(name)
 	if err == nil && !exists {
-		t.durable = false
+		t.synced = time.Time{}
 		if err = mkdir(filepath.Dir(tmp)); err == nil {
 			_, err = s.findTopic(name) // another spelling may have won the race
 		}
@@ -93,12 +94,17 @@ func (s *FileStore) makeTopic(name string, t *topicDir, tmp string) error {
 	if err != nil {
 		return err
 	}
-	// Also if the directory was there: its maker may have been killed before this.
-	if !t.durable {
+	parent, err := s.dir.Held()
+	if err != nil {
+		return err
+	}
+	// Also if the directory was there: whoever made it, or has made it anew since
+	// the last save, may not have synced it.
+	if !parent.ModTime().Equal(t.synced) {
 		if err := disk.SyncDir(s.dir.Path); err != nil {
 			return err
 		}
-		t.durable = true
+		t.synced = parent.ModTime()
 	}
 	t.swept = t.swept || disk.SweepStaging(tmp, offsetfile.IsTemp)
 	return nil

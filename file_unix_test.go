@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -122,6 +123,37 @@ func TestAVanishedDirectoryIsAnErrorNotAbsence(t *testing.T) {
 	check("replaced")
 }
 
+func TestAWriterWhoseLockFileWasRemovedStops(t *testing.T) {
+	dir := t.TempDir()
+	consumer := open(t, dir)
+	require.NoError(t, os.Remove(filepath.Join(dir, "@lock")))
+	require.NoError(t, open(t, dir, offsetstore.Exclusive()).Save("orders", 0, 1))
+	assert.ErrorContains(t, consumer.Save("orders", 0, 2), "@lock was removed")
+	assert.ErrorContains(t, consumer.Delete(t.Context(), "orders", 0), "@lock was removed")
+	assert.EqualValues(t, 1, load(t, consumer, "orders", 0))
+}
+
+func TestALinkToAMissingDirectoryIsNamedAtOpen(t *testing.T) {
+	link := filepath.Join(t.TempDir(), "store")
+	require.NoError(t, os.Symlink("unmounted/volume", link))
+	_, err := offsetstore.NewFileStore(filepath.Join(link, "offsets"))
+	assert.ErrorContains(t, err, "is a link to unmounted/volume, which does not exist")
+}
+
+func TestAFrozenSweeperDoesNotOutlastTheContext(t *testing.T) {
+	dir := t.TempDir()
+	store := open(t, dir)
+	require.NoError(t, store.Save("orders", 0, 1))
+	sweeper, err := os.Open(filepath.Join(dir, "orders", ".tmp"))
+	require.NoError(t, err)
+	defer sweeper.Close()
+	require.NoError(t, unix.Flock(int(sweeper.Fd()), unix.LOCK_EX))
+
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	assert.ErrorIs(t, store.Commit(ctx, offsetstore.Position{Topic: "orders", Offset: 2}), context.DeadlineExceeded)
+}
+
 func TestPermissionsAreReportedWithTheirCause(t *testing.T) {
 	// Not t.TempDir, which another user may be unable to enter.
 	dir, err := os.MkdirTemp("/tmp", "offsetstore")
@@ -164,7 +196,7 @@ func TestModesComeFromTheUmaskAlone(t *testing.T) {
 func TestABusyTopicIsSweptByALaterSave(t *testing.T) {
 	dir := t.TempDir()
 	temp := writeFile(t, dir, "orders/.tmp/.3.offset77", "a live writer's")
-	release, err := disk.HoldStaging(filepath.Dir(temp))
+	release, err := disk.HoldStaging(t.Context(), filepath.Dir(temp))
 	require.NoError(t, err)
 	store := open(t, dir)
 	require.NoError(t, store.Save("orders", 0, 1))

@@ -108,7 +108,7 @@ func (l *textLog) skip(lines int64, checksum string) error {
 		return fmt.Errorf("the file has shrunk: it has %d complete lines, and the saved offset is %d", l.lines, lines)
 	}
 	if checksum != "" && checksum != l.checksum() {
-		return fmt.Errorf("the file was replaced or edited: its first %d lines are not those that were printed", lines)
+		return fmt.Errorf("its first %d lines are not those that were printed: the file was replaced or edited, or the offset was changed and its metadata line kept", lines)
 	}
 	return nil
 }

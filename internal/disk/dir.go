@@ -63,6 +63,11 @@ func resolve(path string) (string, error) {
 // Create opens a directory for writing, and makes it durably if it is missing.
 func Create(path string) (*Dir, error) {
 	if err := os.MkdirAll(path, 0o777); err != nil {
+		if failed := new(fs.PathError); errors.As(err, &failed) && errors.Is(err, fs.ErrExist) {
+			if target, linkErr := os.Readlink(failed.Path); linkErr == nil {
+				return nil, fmt.Errorf("%s is a link to %s, which does not exist", failed.Path, target)
+			}
+		}
 		return nil, err
 	}
 	d, err := Open(path)
@@ -140,6 +145,19 @@ func (d *Dir) Present() error {
 		return fmt.Errorf("the store's directory %s was replaced or unmounted; open the store again", d.Path)
 	}
 	return nil
+}
+
+// Held returns the directory's current state, and fails if the lock no longer
+// keeps others out because its file was removed.
+func (d *Dir) Held() (fs.FileInfo, error) {
+	now, err := os.Lstat(d.lock.Path())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if locked, statErr := d.lock.Stat(); err != nil || statErr != nil || !os.SameFile(locked, now) {
+		return nil, fmt.Errorf("%s was removed, so another writer may have taken over; open the store again", d.lock.Path())
+	}
+	return os.Stat(d.Path)
 }
 
 // Close releases the directory and its lock.

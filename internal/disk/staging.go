@@ -1,18 +1,20 @@
 package disk
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 )
 
 // HoldStaging marks a directory of temporary files as in use until release is
 // called or the process dies. Any number of writers may hold it.
-func HoldStaging(dir string) (release func(), err error) {
+func HoldStaging(ctx context.Context, dir string) (release func(), err error) {
 	lock := stagingLock(dir)
 	// Where this lock does not exist, no sweep can take it either.
-	if err := lock.RLock(); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+	if _, err := lock.TryRLockContext(ctx, time.Millisecond); err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return nil, &os.PathError{Op: "lock", Path: dir, Err: err}
 	}
 	return func() { _ = lock.Unlock() }, nil

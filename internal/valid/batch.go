@@ -1,7 +1,5 @@
 package valid
 
-import "errors"
-
 // Position has the fields of offsetstore.Position, which this package cannot
 // import.
 type Position = struct {
@@ -54,12 +52,4 @@ func LastWins[P ~Position](batch []P) []P {
 		out = append(out, p)
 	}
 	return out
-}
-
-// Join is [errors.Join], except that a lone error is returned as it is.
-func Join(errs []error) error {
-	if len(errs) == 1 {
-		return errs[0]
-	}
-	return errors.Join(errs...)
 }
