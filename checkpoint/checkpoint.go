@@ -1,0 +1,215 @@
+// Package checkpoint decides when to save a consumer's position, and which.
+//
+// A [Checkpointer] serves one consumer and knows no client. For each partition,
+// [Checkpointer.Assign] says where to start. From there, either give
+// [Partition.Process] one batch at a time, or [Partition.Track] each record and
+// ack its [Ticket] from any goroutine. The stored offset never passes a record
+// that is not acked, unless [Config.AtMostOnce] asks for just that.
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/offsetstore/offsetstore"
+)
+
+// Config says when to commit and where to start. The zero value is
+// at-least-once delivery with a commit every second.
+type Config struct {
+	// Interval is the time between background commits. 0 means 1 s, and a
+	// negative value means never.
+	Interval time.Duration
+
+	// Records also commits after this many acks. 0 means off.
+	Records int
+
+	// MaxInFlight bounds each partition's tracked records, counted from the
+	// oldest that is not acked. 0 means 65,536.
+	MaxInFlight int
+
+	// AtMostOnce saves first and handles afterwards, so that a crash loses
+	// records rather than repeats them.
+	AtMostOnce bool
+
+	// OnMissing applies when nothing is stored. The default is Earliest.
+	OnMissing Reset
+
+	// OnOutOfRange applies when the stored offset is below the log's start or
+	// past its end, or the topic was recreated. The default is Fail.
+	OnOutOfRange Reset
+
+	// OnCommit is told of every write to the store and its result, one call at
+	// a time. It holds up later commits, so it must be quick and must not wait
+	// for one.
+	OnCommit func([]offsetstore.Position, error)
+
+	// Logger gets warnings and errors only. nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// The causes that callers can test for with [errors.Is].
+var (
+	// ErrNoOffset means that nothing is stored and OnMissing is Fail.
+	ErrNoOffset = errors.New("no stored offset")
+	// ErrOutOfRange means that the log does not hold the stored offset.
+	ErrOutOfRange = errors.New("offset out of range")
+	// ErrTopicRecreated means that the stored offset belongs to an earlier
+	// topic of the same name.
+	ErrTopicRecreated = errors.New("topic was recreated")
+	// ErrRevoked means that the Partition has ended: by Revoke, Lose, Close or
+	// a fenced write. A call that a Seek overtook returns it too.
+	ErrRevoked = errors.New("partition is no longer assigned")
+)
+
+const (
+	storeTimeout = 30 * time.Second // the longest wait for a commit, whatever the context allows
+	lastChance   = 5 * time.Second  // the wait for a last commit whose context is already cancelled
+)
+
+// Checkpointer commits the positions of a consumer's partitions. It is safe for
+// concurrent use.
+type Checkpointer struct {
+	store offsetstore.Store
+	cfg   Config
+
+	life   context.Context // ends with Close
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup // the background loop and the writes
+	async  sync.WaitGroup // the calls of CommitAsync
+	acks   atomic.Uint64
+	due    chan struct{} // Records acks have come in
+	failed chan struct{} // a write failed and wants a retry
+
+	reporting sync.Mutex // keeps the calls of OnCommit apart and in order
+
+	// A Partition's mu may be held when mu is taken, never the other way round.
+	mu      sync.Mutex
+	parts   map[key]*Partition // with those that have ended and still have a write in flight
+	dirty   []*Partition       // those that may differ from the store
+	closing bool
+	stats   Stats
+}
+
+type key struct {
+	topic     string
+	partition int32
+}
+
+// New returns a Checkpointer, which must be closed. A store with only Load and
+// Save goes through [offsetstore.Adapt] first.
+func New(store offsetstore.Store, cfg Config) (*Checkpointer, error) {
+	if problem := cfg.problem(store); problem != "" {
+		return nil, fmt.Errorf("checkpoint: %w: %s", offsetstore.ErrInvalid, problem)
+	}
+	cfg.Interval = cmp.Or(cfg.Interval, time.Second)
+	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, 65536)
+	cfg.OnMissing = cmp.Or(cfg.OnMissing, Earliest)
+	cfg.OnOutOfRange = cmp.Or(cfg.OnOutOfRange, Fail)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+
+	c := &Checkpointer{store: store, cfg: cfg, parts: map[key]*Partition{}, due: make(chan struct{}, 1), failed: make(chan struct{}, 1)}
+	c.life, c.cancel = context.WithCancel(context.Background())
+	c.tasks.Go(c.background)
+	return c, nil
+}
+
+func (cfg Config) problem(store offsetstore.Store) string {
+	switch {
+	case store == nil:
+		return "the store is nil"
+	case cfg.Records < 0:
+		return "Records is negative"
+	case cfg.MaxInFlight < 0:
+		return "MaxInFlight is negative"
+	case cfg.OnMissing < 0 || cfg.OnMissing > Fail:
+		return "OnMissing is not Earliest, Latest or Fail"
+	case cfg.OnOutOfRange < 0 || cfg.OnOutOfRange > Fail:
+		return "OnOutOfRange is not Earliest, Latest or Fail"
+	}
+	return ""
+}
+
+var errClosed = fmt.Errorf("checkpoint: the Checkpointer was closed: %w", offsetstore.ErrClosed)
+
+// Commit returns once all that was acked before the call is durable. It waits
+// at most 30 s. After a failure the Checkpointer goes on trying by itself.
+func (c *Checkpointer) Commit(ctx context.Context) error {
+	c.mu.Lock()
+	closing, dirty := c.closing, slices.Clone(c.dirty)
+	c.mu.Unlock()
+	if closing {
+		return errClosed
+	}
+	return c.flush(ctx, dirty...)
+}
+
+// CommitAsync starts a Commit and returns. done, which may be nil, gets the
+// result on another goroutine. Close waits for it, so it must not call Close.
+func (c *Checkpointer) CommitAsync(done func(error)) {
+	if done == nil {
+		done = func(error) {}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closing {
+		go done(errClosed)
+		return
+	}
+	dirty := slices.Clone(c.dirty)
+	c.async.Go(func() { done(c.flush(c.life, dirty...)) })
+}
+
+// Close ends every partition and commits what was acked. It does not wait for
+// tickets, and leaves the store open. If ctx is already cancelled it still tries
+// the commit, for 5 s. A second Close does nothing.
+func (c *Checkpointer) Close(ctx context.Context) error {
+	ctx, cancel := forLastCommit(ctx)
+	defer cancel()
+	c.mu.Lock()
+	again, parts := c.closing, slices.Collect(maps.Values(c.parts))
+	c.closing = true
+	c.mu.Unlock()
+	if again {
+		return nil
+	}
+
+	parts = slices.DeleteFunc(parts, func(p *Partition) bool { return p.end(errEndedByClose) != nil && p.isReleased() })
+	err := c.flush(ctx, parts...)
+	for _, p := range parts {
+		p.Lose()
+	}
+
+	idle := make(chan struct{})
+	go func() {
+		c.async.Wait()
+		c.cancel()
+		c.tasks.Wait()
+		close(idle)
+	}()
+	select {
+	case <-idle:
+		return err
+	case <-ctx.Done():
+		c.cancel()
+		return cmp.Or(err, noAnswer(ctx))
+	}
+}
+
+var errEndedByClose = fmt.Errorf("%w: %w", ErrRevoked, errClosed)
+
+// forLastCommit lets a shutdown that was started by cancelling ctx still commit.
+func forLastCommit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx.Err() != nil {
+		return context.WithTimeout(context.WithoutCancel(ctx), lastChance)
+	}
+	return context.WithTimeout(ctx, storeTimeout)
+}

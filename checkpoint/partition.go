@@ -1,0 +1,223 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/valid"
+)
+
+// Partition is one assignment of a partition. Once it has ended it stays ended,
+// and so do its tickets, also if the partition is assigned again.
+//
+// Its methods are safe for concurrent use. Track, Process and Advance state the
+// order of delivery, so one goroutine should call them.
+type Partition struct {
+	c *Checkpointer
+	key
+
+	mu       sync.Mutex
+	window   window
+	notes    []note        // metadata that waits for a step in the window
+	frontier int64         // the position after all that is tracked
+	redo     int64         // the end of a batch whose handler failed; nothing may jump it
+	seeks    uint64        // tells a waiting call that a Seek overtook it
+	room     chan struct{} // closed when the window shrinks, if anyone waits for that
+	started  bool          // Assign has chosen the start
+	ended    error         // why acks no longer count
+	released bool          // no write may start
+
+	token        int64
+	acked        value // what the store should hold
+	saved        value // what it held after the last good write
+	known        bool  // and no write has failed since
+	version      uint64
+	savedVersion uint64        // the version of acked that is known to be durable
+	writing      chan struct{} // closed when the write in flight returns
+	listed       bool          // in c.dirty
+
+	dirtyAt int // the index in c.dirty, under c.mu
+}
+
+// value is a position without its key.
+type value struct {
+	offset   int64
+	topicID  string
+	metadata string
+}
+
+type note struct {
+	seq      uint64
+	metadata string
+}
+
+// Next returns where to resume. Every tracked record before it is acked or,
+// under AtMostOnce, has been handed out.
+func (p *Partition) Next() int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.acked.offset
+}
+
+// Metadata returns the metadata that goes with [Partition.Next].
+func (p *Partition) Metadata() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.acked.metadata
+}
+
+// SetMetadata attaches metadata to the position after all that is tracked so
+// far. It is stored with that position and with later ones, until replaced, and
+// never with an earlier one. Call it between Track and Ack, or in the handler
+// of Process.
+func (p *Partition) SetMetadata(metadata string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := cmp.Or(p.ended, valid.Value(0, "", metadata)); err != nil {
+		return p.fail("set metadata of", err)
+	}
+	last := p.window.tail - 1
+	switch n := len(p.notes); {
+	case p.window.len() == 0 || p.c.cfg.AtMostOnce:
+		p.acked.metadata = metadata
+		p.changed()
+	case n > 0 && p.notes[n-1].seq == last:
+		p.notes[n-1].metadata = metadata
+	default:
+		p.notes = append(p.notes, note{last, metadata})
+	}
+	return nil
+}
+
+// Err returns nil while the partition is assigned, and then an error that wraps
+// [ErrRevoked] and, if that is what ended it, [offsetstore.ErrFenced].
+func (p *Partition) Err() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.fail("use", p.ended)
+}
+
+// Seek moves the position, forwards or backwards, and returns once that is
+// durable. Older tickets stop counting. If the write fails the position has
+// moved all the same, and the write is retried.
+func (p *Partition) Seek(ctx context.Context, offset int64) error {
+	p.mu.Lock()
+	err := cmp.Or(p.ended, valid.Value(offset, "", ""))
+	if err == nil {
+		p.seeks++
+		p.dropTickets()
+		p.acked.offset, p.frontier, p.redo = offset, offset, 0
+		p.changed()
+	}
+	p.mu.Unlock()
+	if err != nil {
+		return p.fail("seek", err)
+	}
+	return p.save(ctx, "seek")
+}
+
+// Revoke commits what is acked and lets the partition go, also if the commit
+// fails. It does not wait for tickets. If ctx is already cancelled it still
+// tries the commit, for 5 s. If the partition was fenced it says so.
+func (p *Partition) Revoke(ctx context.Context) error {
+	if before := p.end(ErrRevoked); errors.Is(before, offsetstore.ErrFenced) {
+		return p.fail("revoke", before)
+	}
+	defer p.Lose()
+	ctx, cancel := forLastCommit(ctx)
+	defer cancel()
+	return p.c.flush(ctx, p)
+}
+
+// Lose lets the partition go and starts no further write, for when another
+// consumer may own it already. A write in flight cannot be called back; only
+// an [offsetstore.Claimer] can stop that one.
+func (p *Partition) Lose() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.release(ErrRevoked)
+}
+
+// end stops acks from counting. It returns the reason if they had stopped before.
+func (p *Partition) end(reason error) (before error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if before = p.ended; before == nil {
+		p.ended = reason
+		p.dropTickets()
+	}
+	return before
+}
+
+func (p *Partition) isReleased() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.released
+}
+
+// save makes the current position durable, or says why it is not.
+func (p *Partition) save(ctx context.Context, op string) error {
+	p.mu.Lock()
+	version := p.version
+	p.mu.Unlock()
+	if err := p.c.flush(ctx, p); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.savedVersion < version {
+		return p.fail(op, p.ended)
+	}
+	return nil
+}
+
+func (p *Partition) fail(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &offsetstore.Error{Op: op, Topic: p.topic, Partition: p.partition, Err: err}
+}
+
+// The methods below need p.mu.
+
+func (p *Partition) release(reason error) {
+	p.ended, p.released = cmp.Or(p.ended, reason), true
+	p.dropTickets()
+	p.window.ring = nil
+	p.unlist()
+	if p.writing == nil {
+		p.c.forget(p)
+	}
+}
+
+func (p *Partition) dropTickets() {
+	p.window.clear()
+	p.notes = nil
+	p.wake()
+}
+
+func (p *Partition) wake() {
+	if p.room != nil {
+		close(p.room)
+		p.room = nil
+	}
+}
+
+// changed notes that acked may now differ from the store.
+func (p *Partition) changed() {
+	p.version++
+	if !p.listed && !p.released {
+		p.listed = true
+		p.c.addDirty(p)
+	}
+}
+
+func (p *Partition) unlist() {
+	if p.listed {
+		p.listed = false
+		p.c.removeDirty(p)
+	}
+}

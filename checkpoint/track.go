@@ -1,0 +1,213 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/offsetstore/offsetstore"
+)
+
+// Ticket stands for one tracked record. The zero Ticket stands for none.
+type Ticket struct {
+	p   *Partition
+	seq uint64
+}
+
+var errOvertaken = fmt.Errorf("%w at this offset: a Seek came in between; read on from Next", ErrRevoked)
+
+// Track notes that the record at offset is about to be handled. Offsets must
+// rise, and may have gaps. It waits while MaxInFlight records are in flight.
+// Under AtMostOnce it returns once offset+1 is durable; after an error the
+// record must not be handled.
+func (p *Partition) Track(ctx context.Context, offset int64) (Ticket, error) {
+	if offset == math.MaxInt64 {
+		return Ticket{}, p.fail("track", fmt.Errorf("%w: offset %d has no next", offsetstore.ErrInvalid, offset))
+	}
+	return p.begin(ctx, "track", offset, offset+1)
+}
+
+// Ack says that the record is handled. Acks may come in any order and from any
+// goroutine. A second one does nothing, nor does one after Seek, Revoke or Lose.
+func (t Ticket) Ack() { t.ack() }
+
+func (t Ticket) ack() (counted bool) {
+	p := t.p
+	if p == nil {
+		return false
+	}
+	p.mu.Lock()
+	if counted = p.window.holds(t.seq) && !p.window.at(t.seq).acked; counted {
+		p.window.at(t.seq).acked = true
+		if t.seq == p.window.head {
+			p.slide()
+		}
+	}
+	p.mu.Unlock()
+	if every := uint64(p.c.cfg.Records); counted && every > 0 && p.c.acks.Add(1)%every == 0 {
+		signal(p.c.due)
+	}
+	return counted
+}
+
+func (p *Partition) slide() {
+	next, moved := p.window.slide()
+	if !moved {
+		return
+	}
+	p.wake()
+	if p.c.cfg.AtMostOnce {
+		return
+	}
+	p.acked.offset = next
+	for ; len(p.notes) > 0 && p.notes[0].seq < p.window.head; p.notes = p.notes[1:] {
+		p.acked.metadata = p.notes[0].metadata
+	}
+	p.changed()
+}
+
+// Process runs handle for one batch, which ends just before offset next, and
+// then saves the position durably. The position still waits for earlier tickets.
+//
+// If handle fails or panics nothing is saved, and nothing may jump the batch:
+// process it again, whole or in parts, or skip it with Advance or Seek.
+//
+// Under AtMostOnce the save comes first, and handle runs only if it succeeded.
+func (p *Partition) Process(ctx context.Context, next int64, handle func() error) error {
+	if err := ctx.Err(); err != nil {
+		return p.fail("process", err)
+	}
+	ticket, err := p.begin(ctx, "process", next, next)
+	if err != nil {
+		return err
+	}
+	if p.c.cfg.AtMostOnce {
+		defer ticket.Ack()
+		return handle()
+	}
+	defer p.takeBack(ticket.seq)
+	if err := handle(); err != nil {
+		return err
+	}
+	if !ticket.ack() {
+		return cmp.Or(p.Err(), p.fail("process", errOvertaken))
+	}
+	return p.save(ctx, "process")
+}
+
+// Advance moves the position to next, past records that will never be
+// delivered: transaction markers, aborted or filtered records. It takes effect
+// once all that is tracked is acked. A next that is not ahead changes nothing.
+func (p *Partition) Advance(next int64) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := cmp.Or(p.ended, p.checkRedo(next)); err != nil || next <= p.frontier {
+		return p.fail("advance", err)
+	}
+	p.frontier = next
+	if p.window.len() > 0 && !p.c.cfg.AtMostOnce {
+		p.window.at(p.window.tail - 1).next = next
+		return nil
+	}
+	p.acked.offset = next
+	p.changed()
+	return nil
+}
+
+// begin adds a step that leads to next. first must not be behind the frontier.
+func (p *Partition) begin(ctx context.Context, op string, first, next int64) (Ticket, error) {
+	p.mu.Lock()
+	if p.ended != nil || first < p.frontier || p.frontier < p.redo || p.window.len() >= p.c.cfg.MaxInFlight {
+		if err := p.admit(ctx, first, next); err != nil {
+			p.mu.Unlock()
+			return Ticket{}, p.fail(op, err)
+		}
+	}
+	ticket := Ticket{p, p.window.push(next)}
+	p.frontier = next
+	if !p.c.cfg.AtMostOnce {
+		p.mu.Unlock()
+		return ticket, nil
+	}
+	before := p.acked.offset
+	p.acked.offset = next
+	p.changed()
+	p.mu.Unlock()
+
+	err := p.save(ctx, op)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case !p.window.holds(ticket.seq):
+		// After a Seek or Revoke the saved position may be one before this step.
+		return Ticket{}, cmp.Or(err, p.fail(op, cmp.Or(p.ended, errOvertaken)))
+	case err == nil:
+		return ticket, nil
+	case p.frontier == next:
+		// Nobody will handle these records, and the write may have landed.
+		p.acked.offset, p.frontier = before, before
+		p.changed()
+	}
+	p.window.at(ticket.seq).acked = true
+	p.slide()
+	return Ticket{}, err
+}
+
+// admit checks a step and waits for room. It lets go of p.mu meanwhile.
+func (p *Partition) admit(ctx context.Context, first, next int64) error {
+	for seeks := p.seeks; ; {
+		switch {
+		case p.ended != nil:
+			return p.ended
+		case p.seeks != seeks:
+			return errOvertaken
+		case first < p.frontier:
+			return fmt.Errorf("%w: offset %d is out of order, since delivery has reached %d; Seek to go back", offsetstore.ErrInvalid, first, p.frontier)
+		}
+		if err := p.checkRedo(next); err != nil || p.window.len() < p.c.cfg.MaxInFlight {
+			return err
+		}
+		if p.room == nil {
+			p.room = make(chan struct{})
+		}
+		room := p.room
+		p.mu.Unlock()
+		select {
+		case <-room:
+			p.mu.Lock()
+		case <-ctx.Done():
+			p.mu.Lock()
+			return ctx.Err()
+		}
+	}
+}
+
+func (p *Partition) checkRedo(next int64) error {
+	if p.frontier < p.redo && next > p.redo {
+		return fmt.Errorf("%w: the batch from %d to %d failed, and %d would jump it; process it again, or skip it with Advance(%d)",
+			offsetstore.ErrInvalid, p.frontier, p.redo, next, p.redo)
+	}
+	return nil
+}
+
+// takeBack undoes the step of a batch that was not acked, so that the batch can
+// be tried again. If steps have followed it, it stays and holds the position.
+func (p *Partition) takeBack(seq uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	w := &p.window
+	if !w.holds(seq) || w.at(seq).acked || seq != w.tail-1 {
+		return
+	}
+	// No ticket for this step has left the package, so its number is free again.
+	w.tail--
+	if n := len(p.notes); n > 0 && p.notes[n-1].seq == seq {
+		p.notes = p.notes[:n-1]
+	}
+	p.redo, p.frontier = max(p.redo, p.frontier), p.acked.offset
+	if w.len() > 0 {
+		p.frontier = w.at(w.tail - 1).next
+	}
+	p.wake()
+}
