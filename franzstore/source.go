@@ -1,0 +1,220 @@
+package franzstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/consume"
+)
+
+// source splits one client's polls into a reader for each partition.
+//
+// Records that were fetched for a reader that has closed must never reach its
+// successor, which may start at a lower offset and would skip to them. So polls
+// and changes to the set of readers take turns, and a poll's
+// records are matched to their readers before the set can change.
+type source struct {
+	cluster
+	ctx    context.Context
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+
+	waiting  sync.Mutex // guards changers and stopPoll
+	changers int
+	noChange sync.Cond
+	stopPoll context.CancelFunc
+
+	turn     sync.Mutex // held while polling or changing
+	readers  map[consume.Key]*reader
+	topicIDs map[string]string // as the client knows them
+}
+
+func newSource(opts []kgo.Opt) (*source, error) {
+	client, err := kgo.NewClient(slices.Concat(
+		// A partition is fetched only after a metadata update.
+		[]kgo.Opt{kgo.MetadataMinAge(100 * time.Millisecond)},
+		opts,
+		// The client must not move by itself, and transaction markers move the position.
+		[]kgo.Opt{kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords()},
+	)...)
+	if err == nil {
+		if err = checkOptions(client); err != nil {
+			client.Close()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: Client: %w", offsetstore.ErrInvalid, err)
+	}
+	s := &source{cluster: cluster{client}, stopPoll: func() {}, readers: map[consume.Key]*reader{}, topicIDs: map[string]string{}}
+	s.noChange.L = &s.waiting
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.tasks.Go(func() {
+		for s.ctx.Err() == nil {
+			for _, f := range s.poll() {
+				f.to.send(s.ctx, f.FetchPartition)
+			}
+		}
+	})
+	return s, nil
+}
+
+func checkOptions(client *kgo.Client) error {
+	group, _ := client.OptValue(kgo.ConsumerGroup).(string)
+	shareGroup, _ := client.OptValue(kgo.ShareGroup).(string)
+	regex, _ := client.OptValue(kgo.ConsumeRegex).(bool)
+	switch {
+	case group != "" || shareGroup != "":
+		return errors.New("kgo.ConsumerGroup and kgo.ShareGroup would keep the positions in Kafka")
+	case regex || len(client.GetConsumeTopics()) > 0:
+		return errors.New("name the topics in Topics, not with kgo.ConsumeTopics, ConsumePartitions or ConsumeRegex")
+	}
+	return nil
+}
+
+func (s *source) close() {
+	s.cancel()
+	s.tasks.Wait()
+	s.client.Close()
+}
+
+func (*source) Offset(r *kgo.Record) int64 { return r.Offset }
+
+func (*source) Key(r *kgo.Record) []byte { return r.Key }
+
+type fetched struct {
+	to *reader
+	kgo.FetchPartition
+}
+
+func (s *source) poll() (out []fetched) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	s.waiting.Lock()
+	for s.changers > 0 {
+		s.noChange.Wait()
+	}
+	s.stopPoll = cancel
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	s.waiting.Unlock()
+
+	for _, fetch := range s.client.PollFetches(ctx) {
+		for _, topic := range fetch.Topics {
+			id := consume.TopicID(topic.TopicID)
+			for _, p := range topic.Partitions {
+				r := s.readers[consume.Key{Topic: topic.Topic, Partition: p.Partition}]
+				switch {
+				case r != nil && id != "" && r.topicID != "" && id != r.topicID:
+					r.fail(errOtherTopic)
+				case r != nil:
+					out = append(out, fetched{r, p})
+				case p.Partition < 0 && p.Err != nil && ctx.Err() == nil:
+					s.failReaders(topic.Topic, classify(p.Err))
+				}
+			}
+		}
+	}
+	return out
+}
+
+var errOtherTopic = errors.New("the topic has a new ID")
+
+// failReaders fails a topic's readers, or all of them for "".
+func (s *source) failReaders(topic string, err error) {
+	for key, r := range s.readers {
+		if topic == "" || key.Topic == topic {
+			r.fail(err)
+		}
+	}
+}
+
+// change interrupts the poll and runs f in its place.
+func (s *source) change(f func()) {
+	s.waiting.Lock()
+	s.changers++
+	s.stopPoll()
+	s.waiting.Unlock()
+
+	s.turn.Lock()
+	f()
+	s.turn.Unlock()
+
+	s.waiting.Lock()
+	defer s.waiting.Unlock()
+	s.changers--
+	s.noChange.Signal()
+}
+
+func (s *source) Open(_ context.Context, key consume.Key, topicID string, offset int64) (consume.Reader[*kgo.Record], error) {
+	r := &reader{source: s, key: key, topicID: topicID, fetches: make(chan kgo.FetchPartition, 1)}
+	r.ctx, r.fail = context.WithCancelCause(context.Background())
+	s.change(func() {
+		// The client follows a recreated topic only after it has forgotten the old one.
+		if known, ok := s.topicIDs[key.Topic]; ok && known != topicID {
+			s.failReaders(key.Topic, errOtherTopic)
+			s.client.PurgeTopicsFromConsuming(key.Topic)
+		}
+		s.topicIDs[key.Topic] = topicID
+		s.readers[key] = r
+		s.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{key.Topic: {key.Partition: kgo.NewOffset().At(offset)}})
+	})
+	return r, nil
+}
+
+type reader struct {
+	source  *source
+	key     consume.Key
+	topicID string
+	fetches chan kgo.FetchPartition
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	err     error // to return after the records that came with it
+}
+
+func (r *reader) send(ctx context.Context, p kgo.FetchPartition) {
+	if r.ctx.Err() != nil {
+		return // nothing may follow a fetch that was dropped
+	}
+	select {
+	case r.fetches <- p:
+	case <-r.ctx.Done():
+	case <-ctx.Done():
+	}
+}
+
+func (r *reader) Read(ctx context.Context) (batch consume.Batch[*kgo.Record], err error) {
+	if r.err != nil {
+		return batch, r.err
+	}
+	select {
+	case <-ctx.Done():
+		return batch, ctx.Err()
+	case <-r.ctx.Done():
+		return batch, context.Cause(r.ctx)
+	case p := <-r.fetches:
+		if loss := new(kgo.ErrDataLoss); errors.As(p.Err, &loss) {
+			return batch, consume.Truncated{At: loss.ResetTo}
+		}
+		r.err = classify(p.Err)
+		if n := len(p.Records); n > 0 {
+			batch.Next = p.Records[n-1].Offset + 1
+			batch.Records = slices.DeleteFunc(p.Records, func(r *kgo.Record) bool { return r.Attrs.IsControl() })
+		}
+		return batch, nil
+	}
+}
+
+func (r *reader) Close() {
+	r.fail(nil)
+	r.source.change(func() {
+		delete(r.source.readers, r.key)
+		r.source.client.RemoveConsumePartitions(map[string][]int32{r.key.Topic: {r.key.Partition}})
+	})
+}

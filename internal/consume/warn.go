@@ -1,0 +1,36 @@
+package consume
+
+import (
+	"log/slog"
+	"sync"
+	"time"
+)
+
+// warner logs a lasting problem twice a minute, however many partitions and
+// retries meet it.
+type warner struct {
+	logger *slog.Logger
+
+	mu   sync.Mutex
+	last map[[2]string]time.Time
+}
+
+func (w *warner) warn(message, topic string, err error) {
+	w.mu.Lock()
+	key := [2]string{message, topic}
+	recent := time.Since(w.last[key]) < 30*time.Second
+	if !recent {
+		if w.last == nil {
+			w.last = map[[2]string]time.Time{}
+		}
+		w.last[key] = time.Now()
+	}
+	w.mu.Unlock()
+	switch {
+	case recent:
+	case err == nil:
+		w.logger.Warn("offsetstore: "+message, "topic", topic)
+	default:
+		w.logger.Warn("offsetstore: "+message, "topic", topic, "error", err)
+	}
+}
