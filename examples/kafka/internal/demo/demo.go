@@ -1,0 +1,75 @@
+// Package demo gives the examples a topic with records in it.
+package demo
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// Topic is a topic that exists until Close.
+type Topic struct {
+	Name    string
+	Brokers []string
+
+	client *kgo.Client
+	broker *kfake.Cluster
+}
+
+// NewTopic creates a topic of two partitions and produces order-1 to order-n. With
+// no brokers it starts one in this process.
+func NewTopic(ctx context.Context, brokers string, n int) (_ *Topic, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	t := &Topic{Brokers: strings.Split(brokers, ",")}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, t.Close())
+		}
+	}()
+	if brokers == "" {
+		if t.broker, err = kfake.NewCluster(kfake.NumBrokers(1)); err != nil {
+			return nil, err
+		}
+		t.Brokers = t.broker.ListenAddrs()
+	}
+	if t.client, err = kgo.NewClient(kgo.SeedBrokers(t.Brokers...), kgo.RecordPartitioner(kgo.ManualPartitioner())); err != nil {
+		return nil, err
+	}
+	name := "offsetstore-demo-" + strings.ToLower(rand.Text()[:6])
+	if _, err := kadm.NewClient(t.client).CreateTopic(ctx, 2, -1, nil, name); err != nil {
+		return nil, fmt.Errorf("create topic %s on %v: %w", name, t.Brokers, err)
+	}
+	t.Name = name
+	records := make([]*kgo.Record, n)
+	for i := range records {
+		records[i] = &kgo.Record{Topic: name, Partition: int32(i % 2), Value: fmt.Append(nil, "order-", i+1)}
+	}
+	if err := t.client.ProduceSync(ctx, records...).FirstErr(); err != nil {
+		return nil, fmt.Errorf("produce to %s: %w", name, err)
+	}
+	return t, nil
+}
+
+// Close deletes the topic, and stops the broker if it is ours.
+func (t *Topic) Close() (err error) {
+	if t.Name != "" {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		_, err = kadm.NewClient(t.client).DeleteTopic(ctx, t.Name)
+	}
+	if t.client != nil {
+		t.client.Close()
+	}
+	if t.broker != nil {
+		t.broker.Close()
+	}
+	return err
+}
