@@ -1,0 +1,79 @@
+package kafka
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// batch is the most that at-most-once delivery saves ahead in a partition.
+const batch = 256
+
+func TestAtMostOnceSavesOneBoundedBatchAhead(t *testing.T) {
+	eachCase(t, workerCounts, func(s *scene, workers int) {
+		const total = 5 * batch
+		s.seed(2, total)
+		s.cfg.Workers, s.cfg.Checkpoint.AtMostOnce = workers, true
+		r := s.start(func(_ context.Context, r *run, rec record) error {
+			stored, err := s.store.Load(topic, rec.Partition)
+			if err != nil {
+				return err
+			}
+			assert.Greater(s, *stored, rec.Offset, "handled before it was saved")
+			if rec.Offset%16 == 0 {
+				assert.LessOrEqual(s, int(*stored)-len(r.offsets(rec.Partition)), batch)
+			}
+			return nil
+		})
+		r.untilHandled(2 * total)
+		r.stop()
+	})
+}
+
+func TestAtMostOnceRunsNoHandlerWithoutASave(t *testing.T) {
+	eachClient(t, func(s *scene) {
+		s.broker.Create(topic, 1)
+		s.cfg.Checkpoint.AtMostOnce = true
+		r := s.start(nil)
+		r.untilStored(0)
+		s.store.fail()
+		s.broker.Fill(topic, 0, 10)
+		require.ErrorIs(s, r.wait(), errDisk)
+		assert.Empty(s, r.handled())
+		assert.Zero(s, s.stored(0))
+	})
+}
+
+func TestAtMostOnceCleanStopLosesAndRepeatsNothing(t *testing.T) {
+	eachCase(t, workerCounts, func(s *scene, workers int) {
+		const total = 8 * batch
+		s.seed(1, total)
+		s.cfg.Workers, s.cfg.Checkpoint.AtMostOnce = workers, true
+		var all []int64
+		for _, offset := range []int64{0, 300, 700, 1200, total - 1} {
+			r := s.start(at(offset, cancelRun))
+			require.NoError(s, r.wait())
+			all = append(all, r.offsets(0)...)
+			require.ElementsMatch(s, span(0, s.stored(0)), all)
+		}
+		assert.Len(s, all, total)
+	})
+}
+
+func TestAtMostOnceNeverRepeatsAFailedRecord(t *testing.T) {
+	eachCase(t, workerCounts, func(s *scene, workers int) {
+		s.seed(1, 600)
+		s.cfg.Workers, s.cfg.Checkpoint.AtMostOnce = workers, true
+		r := s.start(at(42, failRun))
+		require.ErrorIs(s, r.wait(), errHandler)
+		stored := s.stored(0)
+		for _, offset := range append(r.offsets(0), 42) {
+			assert.Less(s, offset, stored)
+		}
+		if workers == 1 {
+			assert.EqualValues(s, 43, stored, "what was not started is given back")
+		}
+	})
+}

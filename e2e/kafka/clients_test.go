@@ -1,0 +1,90 @@
+package kafka
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore"
+)
+
+// record and config are what all clients have in common.
+type record struct {
+	Topic      string
+	Partition  int32
+	Offset     int64
+	Key, Value []byte
+}
+
+type config struct {
+	Broker        string
+	Topics        []string
+	Workers       int
+	ReadCommitted bool
+	Checkpoint    checkpoint.Config
+}
+
+type handler func(context.Context, record) error
+
+type client struct {
+	name string
+	// consume calls the adapter's Consume, with a nil handler if handle is nil.
+	consume func(ctx context.Context, store offsetstore.Store, cfg config, handle handler) error
+	// poll is the client's own loop, which saves nothing. It reads from the
+	// start until ctx ends.
+	poll func(ctx context.Context, cfg config, handle handler) error
+}
+
+var clients = []client{
+	{name: "franz-go", consume: franzConsume, poll: franzPoll},
+}
+
+// fetchWait is short so that a change never waits long behind an idle fetch.
+const fetchWait = 250 * time.Millisecond
+
+func franzOptions(cfg config) []kgo.Opt {
+	opts := []kgo.Opt{kgo.SeedBrokers(cfg.Broker), kgo.FetchMaxWait(fetchWait)}
+	if cfg.ReadCommitted {
+		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	}
+	return opts
+}
+
+func franzRecord(r *kgo.Record) record {
+	return record{r.Topic, r.Partition, r.Offset, r.Key, r.Value}
+}
+
+func franzConsume(ctx context.Context, store offsetstore.Store, cfg config, handle handler) error {
+	own := franzstore.Config{Topics: cfg.Topics, Client: franzOptions(cfg), Workers: cfg.Workers, Checkpoint: cfg.Checkpoint}
+	if handle == nil {
+		return franzstore.Consume(ctx, store, own, nil)
+	}
+	return franzstore.Consume(ctx, store, own, func(ctx context.Context, r *kgo.Record) error {
+		return handle(ctx, franzRecord(r))
+	})
+}
+
+func franzPoll(ctx context.Context, cfg config, handle handler) error {
+	cl, err := kgo.NewClient(append(franzOptions(cfg), kgo.ConsumeTopics(cfg.Topics...))...)
+	if err != nil {
+		return err
+	}
+	defer cl.Close()
+	for {
+		fetches := cl.PollFetches(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err := fetches.Err(); err != nil {
+			return err
+		}
+		for records := fetches.RecordIter(); !records.Done(); {
+			if err := handle(ctx, franzRecord(records.Next())); err != nil {
+				return err
+			}
+		}
+	}
+}

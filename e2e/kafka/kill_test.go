@@ -1,0 +1,193 @@
+package kafka
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"io"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/testenv"
+)
+
+const (
+	partitions   = 8
+	perPartition = 100_000 / partitions
+	stops        = 20
+
+	// A report is padded so that the pipe holds few, and a consumer cannot run
+	// far past the point at which the test wants to stop it.
+	reportSize = 128
+)
+
+// consumerProcess reports each record on stdout as the last act of its handler.
+// It stops cleanly when stdin ends.
+func consumerProcess(args []string) error {
+	c := clients[slices.IndexFunc(clients, func(c client) bool { return c.name == args[0] })]
+	store, err := offsetstore.NewFileStore(args[2])
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	cfg := config{Broker: args[1], Topics: []string{topic}}
+	if cfg.Workers, err = strconv.Atoi(args[3]); err != nil {
+		return err
+	}
+	cfg.Checkpoint.AtMostOnce = args[4] == "true"
+	cfg.Checkpoint.Interval = 2 * time.Millisecond
+
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		cancel()
+	}()
+	return c.consume(ctx, store, cfg, func(_ context.Context, r record) error {
+		if r.Offset%199 == 0 {
+			time.Sleep(time.Millisecond) // lets other workers overtake this record
+		}
+		var report [reportSize]byte
+		report[0] = byte(r.Partition)
+		binary.BigEndian.PutUint64(report[1:], uint64(r.Offset))
+		_, err := os.Stdout.Write(report[:])
+		return err
+	})
+}
+
+// ledger counts how often each record was handled, over all processes.
+type ledger struct {
+	*scene
+	dir     string
+	times   [partitions][perPartition]int
+	repeats int
+}
+
+func newLedger(s *scene) *ledger {
+	s.seed(partitions, perPartition)
+	return &ledger{scene: s, dir: s.useFileStore()}
+}
+
+func (l *ledger) positions() (offsets [partitions]int64) {
+	for p := range offsets {
+		offsets[p] = max(0, l.stored(int32(p)))
+	}
+	return offsets
+}
+
+// unhandled counts a partition's records in a range that no process handled.
+func (l *ledger) unhandled(partition int, from, to int64) (n int) {
+	for _, times := range l.times[partition][from:to] {
+		if times == 0 {
+			n++
+		}
+	}
+	return n
+}
+
+// process runs a consumer until it has handled so many new records, and then
+// kills it or asks it to stop. It returns the positions before and after.
+func (l *ledger) process(fresh int, kill bool) (before, after [partitions]int64) {
+	before = l.positions()
+	cmd := testenv.Child(l, "consumer", l.client.name, l.cfg.Broker, l.dir,
+		strconv.Itoa(l.cfg.Workers), strconv.FormatBool(l.cfg.Checkpoint.AtMostOnce))
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	stdin, err := cmd.StdinPipe()
+	require.NoError(l, err)
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(l, err)
+	require.NoError(l, cmd.Start())
+	defer time.AfterFunc(patience, func() { _ = cmd.Process.Kill() }).Stop()
+
+	reports, report := bufio.NewReader(stdout), make([]byte, reportSize)
+	for {
+		if _, err := io.ReadFull(reports, report); err != nil {
+			break
+		}
+		p, offset := report[0], int64(binary.BigEndian.Uint64(report[1:]))
+		if offset < before[p] {
+			l.Fatalf("partition %d: record %d came after %d was stored", p, offset, before[p])
+		}
+		if l.times[p][offset]++; l.times[p][offset] > 1 {
+			l.repeats++
+			continue
+		}
+		if fresh--; fresh == 0 && kill {
+			require.NoError(l, cmd.Process.Kill())
+		} else if fresh == 0 {
+			require.NoError(l, stdin.Close())
+		}
+	}
+	err = cmd.Wait()
+	require.LessOrEqual(l, fresh, 0, "the consumer ended early: %v: %s", err, &stderr)
+	require.Equal(l, kill, err != nil, "%v: %s", err, &stderr)
+	require.NotContains(l, stderr.String(), "DATA RACE")
+
+	after = l.positions()
+	for p := range after {
+		require.GreaterOrEqual(l, after[p], before[p], "partition %d went back", p)
+	}
+	return before, after
+}
+
+// interrupt stops twenty consumers in turn, and lets one more finish the log.
+// Each of the twenty may pass over mayLose records of a partition.
+func (l *ledger) interrupt(kill bool, mayLose int) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for range stops {
+		before, after := l.process(1000+rng.IntN(2500), kill)
+		for p := range after {
+			require.LessOrEqual(l, l.unhandled(p, before[p], after[p]), mayLose,
+				"records lost from partition %d between %d and %d", p, before[p], after[p])
+		}
+	}
+
+	var left int
+	var committed int64
+	for p, offset := range l.positions() {
+		left += l.unhandled(p, offset, perPartition)
+		committed += offset
+	}
+	require.Positive(l, committed, "no commit came before a stop, so nothing was tested")
+	before, after := l.process(left, false)
+	var lost int
+	for p := range after {
+		assert.Zero(l, l.unhandled(p, before[p], perPartition))
+		lost += l.unhandled(p, 0, perPartition)
+	}
+	l.Logf("%d committed before the last run, %d repeated, %d lost", committed, l.repeats, lost)
+}
+
+func TestKillsLoseNothingAndRepeatOnlyPastTheLastCommit(t *testing.T) {
+	eachClient(t, func(s *scene) {
+		s.cfg.Workers = 8
+		newLedger(s).interrupt(true, 0)
+	})
+}
+
+func TestKillsUnderAtMostOnceRepeatNothingAndLoseAtMostABatch(t *testing.T) {
+	eachClient(t, func(s *scene) {
+		s.cfg.Workers, s.cfg.Checkpoint.AtMostOnce = 8, true
+		l := newLedger(s)
+		l.interrupt(true, batch)
+		assert.Zero(s, l.repeats)
+	})
+}
+
+func TestCleanStopsOfOneWorkerRepeatAndLoseNothing(t *testing.T) {
+	eachClient(t, func(s *scene) {
+		l := newLedger(s)
+		l.interrupt(false, 0)
+		assert.Zero(s, l.repeats)
+	})
+}

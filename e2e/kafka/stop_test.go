@@ -1,0 +1,227 @@
+package kafka
+
+import (
+	"context"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/offsetstore/offsetstore"
+)
+
+// at makes a handler that acts on one offset.
+func at(offset int64, act func(context.Context, *run) error) func(context.Context, *run, record) error {
+	return func(ctx context.Context, r *run, rec record) error {
+		if rec.Offset != offset {
+			return nil
+		}
+		return act(ctx, r)
+	}
+}
+
+func cancelRun(_ context.Context, r *run) error {
+	r.cancel()
+	return nil
+}
+
+func failRun(context.Context, *run) error { return errHandler }
+
+// firstUnhandled is the only right position for partition 0 after a run from 0.
+func (r *run) firstUnhandled() (offset int64) {
+	done := map[int64]bool{}
+	for _, o := range r.offsets(0) {
+		done[o] = true
+	}
+	for done[offset] {
+		offset++
+	}
+	return offset
+}
+
+func TestFailedRecordIsNeverCommitted(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		act  func(context.Context, *run) error
+		text string
+	}{
+		"error":             {failRun, errHandler.Error()},
+		"panic":             {func(context.Context, *run) error { panic("out of cheese") }, "out of cheese"},
+		"Goexit":            {func(context.Context, *run) error { runtime.Goexit(); return nil }, "handler"},
+		"own context error": {func(context.Context, *run) error { return context.Canceled }, "context canceled"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachCase(t, workerCounts, func(s *scene, workers int) {
+				s.seed(1, 500)
+				s.cfg.Workers, s.cfg.Checkpoint.Interval = workers, never
+				r := s.start(at(42, c.act))
+				require.ErrorContains(s, r.wait(), c.text)
+				if name == "error" {
+					assert.ErrorIs(s, r.err, errHandler)
+				}
+				stored := s.stored(0)
+				assert.Equal(s, r.firstUnhandled(), stored)
+				if workers == 1 {
+					assert.Equal(s, span(0, 42), r.offsets(0))
+				}
+
+				again := s.start(nil)
+				again.untilHandled(500 - int(stored))
+				again.stop()
+				assert.ElementsMatch(s, span(stored, 500), again.offsets(0))
+			})
+		})
+	}
+}
+
+func TestCancelCommitsWhatIsDone(t *testing.T) {
+	eachCase(t, workerCounts, func(s *scene, workers int) {
+		s.seed(1, 500)
+		s.cfg.Workers, s.cfg.Checkpoint.Interval = workers, never
+		r := s.start(at(42, cancelRun))
+		require.NoError(s, r.wait())
+		assert.Equal(s, r.firstUnhandled(), s.stored(0))
+		if workers == 1 {
+			assert.Equal(s, span(0, 43), r.offsets(0), "no handler starts after the cancel")
+		}
+	})
+}
+
+func TestHandlerCutShortByCancelIsACleanStop(t *testing.T) {
+	eachClient(t, func(s *scene) {
+		s.seed(1, 100)
+		s.cfg.Checkpoint.Interval = never
+		r := s.start(at(42, func(ctx context.Context, r *run) error {
+			r.cancel()
+			<-ctx.Done()
+			return ctx.Err()
+		}))
+		require.NoError(s, r.wait())
+		assert.EqualValues(s, 42, s.stored(0))
+	})
+}
+
+func TestFailingLastCommitIsAnError(t *testing.T) {
+	eachClient(t, func(s *scene) {
+		s.seed(1, 10)
+		s.cfg.Checkpoint.Interval = never
+		r := s.start(nil)
+		r.untilHandled(10)
+		s.store.fail()
+		r.cancel()
+		require.ErrorIs(s, r.wait(), errDisk)
+		assert.Zero(s, s.stored(0))
+	})
+}
+
+func TestHandlerErrorAndFailingLastCommitAreBothReturned(t *testing.T) {
+	eachClient(t, func(s *scene) {
+		s.seed(1, 10)
+		s.cfg.Checkpoint.Interval = never
+		r := s.start(at(5, func(context.Context, *run) error {
+			s.store.fail()
+			return errHandler
+		}))
+		assert.ErrorIs(s, r.wait(), errHandler)
+		assert.ErrorIs(s, r.err, errDisk)
+	})
+}
+
+func TestHangingStoreCannotHoldUpTheStop(t *testing.T) {
+	eachCase(t, deliveries, func(s *scene, atMostOnce bool) {
+		s.broker.Create(topic, 1)
+		s.cfg.Checkpoint.AtMostOnce = atMostOnce
+		r := s.start(nil)
+		r.untilStored(0)
+		hanging := make(chan struct{}, 1)
+		s.store.beforeCommit(func() error {
+			select {
+			case hanging <- struct{}{}:
+			default:
+			}
+			<-s.Context().Done() // deaf to the commit's own context, like a stuck fsync
+			return errDisk
+		})
+		s.broker.Fill(topic, 0, 10)
+		r.until("a commit hangs", func() bool { return len(hanging) > 0 })
+		r.cancel()
+		require.ErrorIs(s, r.wait(), context.DeadlineExceeded)
+	})
+}
+
+func TestRidesOutAFailingStore(t *testing.T) {
+	eachCase(t, deliveries, func(s *scene, atMostOnce bool) {
+		s.broker.Create(topic, 1)
+		s.cfg.Checkpoint.AtMostOnce = atMostOnce
+		r := s.start(nil)
+		r.untilStored(0)
+		s.store.fail()
+		s.broker.Fill(topic, 0, 10)
+		r.untilLogged(errDisk.Error())
+		s.store.heal()
+		r.untilHandled(10)
+		r.untilStored(10)
+		r.stop()
+		assert.Equal(s, span(0, 10), r.offsets(0))
+	})
+}
+
+func TestFencedConsumerStops(t *testing.T) {
+	eachCase(t, deliveries, func(s *scene, atMostOnce bool) {
+		s.broker.Create(topic, 1)
+		s.cfg.Checkpoint.AtMostOnce = atMostOnce
+		r := s.start(nil)
+		r.untilStored(0)
+		s.store.beforeCommit(func() error {
+			return &offsetstore.Error{Op: "save", Topic: topic, Err: offsetstore.ErrFenced}
+		})
+		s.broker.Fill(topic, 0, 10)
+		require.ErrorIs(s, r.wait(), offsetstore.ErrFenced)
+	})
+}
+
+func TestBadConfigIsRefusedByName(t *testing.T) {
+	type call struct {
+		store  offsetstore.Store
+		cfg    config
+		handle handler
+	}
+	type mistake struct {
+		text string
+		make func(*call)
+	}
+	eachCase(t, map[string]mistake{
+		"nil store":        {"store is nil", func(c *call) { c.store = nil }},
+		"nil handler":      {"handler", func(c *call) { c.handle = nil }},
+		"no topics":        {"Topics", func(c *call) { c.cfg.Topics = nil }},
+		"bad topic":        {"a/b", func(c *call) { c.cfg.Topics = []string{topic, "a/b"} }},
+		"negative workers": {"Workers", func(c *call) { c.cfg.Workers = -1 }},
+		"negative window":  {"MaxInFlight", func(c *call) { c.cfg.Checkpoint.MaxInFlight = -1 }},
+		"unknown policy":   {"OnMissing", func(c *call) { c.cfg.Checkpoint.OnMissing = 99 }},
+	}, func(s *scene, m mistake) {
+		s.seed(1, 1)
+		c := call{s.store, s.cfg, func(context.Context, record) error { return errHandler }}
+		m.make(&c)
+		ctx, cancel := context.WithTimeout(s.Context(), patience)
+		defer cancel()
+		err := s.client.consume(ctx, c.store, c.cfg, c.handle)
+		require.ErrorIs(s, err, offsetstore.ErrInvalid)
+		assert.ErrorContains(s, err, m.text)
+		assert.EqualValues(s, absent, s.stored(0))
+	})
+}
+
+func TestLeavesNoGoroutineBehind(t *testing.T) {
+	eachClientAlone(t, func(s *scene) {
+		s.seed(2, 100)
+		s.cfg.Workers = 4
+		before := goleak.IgnoreCurrent()
+		require.ErrorIs(s, s.start(at(20, failRun)).wait(), errHandler)
+		require.NoError(s, s.start(at(60, cancelRun)).wait())
+		require.NoError(s, s.store.Save(topic, 1, 1000))
+		require.Error(s, s.start(nil).wait())
+		goleak.VerifyNone(s, before, goleak.IgnoreAnyFunction("github.com/twmb/franz-go/pkg/kfake.(*clientConn).write"))
+	})
+}
