@@ -101,14 +101,47 @@ func (c *Checkpointer) register(ctx context.Context, p *Partition) error {
 	}
 }
 
-func (p *Partition) start(ctx context.Context, log BoundsFunc, onMissing Reset) (err error) {
+// read gets the stored position, with a claim if the store has them. It does so
+// on a goroutine of its own, since a store may hang and ignore ctx.
+func (p *Partition) read(ctx context.Context) (*offsetstore.Position, int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	claimer, claims := p.c.store.(offsetstore.Claimer)
+	done := make(chan struct{})
+	p.mu.Lock()
+	ended := p.ended
+	if claims && ended == nil {
+		p.writing = done // a claim that landed late would fence the next Assign
+	}
+	p.mu.Unlock()
+	if ended != nil {
+		return nil, 0, p.fail("assign", ended)
+	}
+
 	var stored *offsetstore.Position
 	var token int64
-	if claimer, ok := p.c.store.(offsetstore.Claimer); ok {
+	var err error
+	go func() {
+		defer close(done)
+		if !claims {
+			stored, err = p.c.store.Get(ctx, p.topic, p.partition)
+			return
+		}
 		stored, token, err = claimer.Claim(ctx, p.topic, p.partition)
-	} else {
-		stored, err = p.c.store.Get(ctx, p.topic, p.partition)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.writing = nil; p.released {
+			p.c.forget(p)
+		}
+	}()
+	if err := wait(ctx, done); err != nil {
+		return nil, 0, p.fail("assign", err)
 	}
+	return stored, token, err
+}
+
+func (p *Partition) start(ctx context.Context, log BoundsFunc, onMissing Reset) error {
+	stored, token, err := p.read(ctx)
 	if err != nil {
 		return err
 	}
@@ -130,7 +163,7 @@ func (p *Partition) start(ctx context.Context, log BoundsFunc, onMissing Reset) 
 
 	p.mu.Lock()
 	if err = p.ended; err == nil {
-		p.token, p.started = token, true
+		p.token = token
 		p.acked, p.frontier = start, start.offset
 		if p.known = stored != nil; p.known {
 			p.saved = value{stored.Offset, stored.TopicID, stored.Metadata}
@@ -143,7 +176,10 @@ func (p *Partition) start(ctx context.Context, log BoundsFunc, onMissing Reset) 
 			return err
 		}
 	}
-	return p.Err()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.started = true
+	return p.fail("assign", p.ended)
 }
 
 // chooseStart applies the reset policies.

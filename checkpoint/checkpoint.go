@@ -143,13 +143,20 @@ var errClosed = fmt.Errorf("checkpoint: the Checkpointer was closed: %w", offset
 // Commit returns once all that was acked before the call is durable. It waits
 // at most 30 s. After a failure the Checkpointer goes on trying by itself.
 func (c *Checkpointer) Commit(ctx context.Context) error {
-	c.mu.Lock()
-	closing, dirty := c.closing, slices.Clone(c.dirty)
-	c.mu.Unlock()
-	if closing {
-		return errClosed
+	dirty, err := c.changedPartitions()
+	if err != nil {
+		return err
 	}
 	return c.flush(ctx, dirty...)
+}
+
+func (c *Checkpointer) changedPartitions() ([]*Partition, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closing {
+		return nil, errClosed
+	}
+	return slices.Clone(c.dirty), nil
 }
 
 // CommitAsync starts a Commit and returns. done, which may be nil, gets the
@@ -185,7 +192,7 @@ func (c *Checkpointer) Close(ctx context.Context) error {
 	parts = slices.DeleteFunc(parts, func(p *Partition) bool { return p.end(errEndedByClose) != nil && p.isReleased() })
 	err := c.flush(ctx, parts...)
 	for _, p := range parts {
-		p.Lose()
+		p.letGo(err)
 	}
 
 	idle := make(chan struct{})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
 // A partition has at most one write in flight, and a write carries the newest
@@ -20,7 +21,7 @@ type pending struct {
 }
 
 // flush makes the partitions' current positions durable, except those that are
-// released meanwhile.
+// lost meanwhile.
 func (c *Checkpointer) flush(ctx context.Context, parts ...*Partition) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
@@ -30,44 +31,50 @@ func (c *Checkpointer) flush(ctx context.Context, parts ...*Partition) error {
 		todo[i] = pending{p, p.version}
 		p.mu.Unlock()
 	}
-	var fenced []error
+	var errs []error
 	for size := len(todo); ; {
-		if todo = slices.DeleteFunc(todo, pending.settled); len(todo) == 0 {
-			return errors.Join(fenced...)
+		todo = slices.DeleteFunc(todo, func(n pending) bool {
+			n.p.mu.Lock()
+			defer n.p.mu.Unlock()
+			if n.durable() {
+				return true
+			}
+			if n.p.abandoned {
+				errs = append(errs, n.p.fail("commit", n.p.ended))
+			}
+			return n.p.released
+		})
+		if len(todo) == 0 {
+			return valid.Join(errs)
 		}
-		if err := ctx.Err(); err != nil {
-			return errors.Join(append(fenced, noAnswer(ctx))...)
+		if ctx.Err() != nil {
+			signal(c.failed)
+			return valid.Join(slices.Insert(errs, 0, noAnswer(ctx)))
 		}
 		w, busy := c.startWrite(ctx, todo[:min(size, len(todo))])
 		if w == nil {
 			_ = wait(ctx, busy) // the next round looks at ctx
 			continue
 		}
-		if err := wait(ctx, w.reported); err != nil {
-			return errors.Join(append(fenced, err)...)
-		}
 		switch {
-		case w.err == nil:
-		case w.fenced:
-			fenced = append(fenced, w.err) // the others are written without it
+		case wait(ctx, w.reported) != nil, w.err == nil:
+		case w.fenced: // the next round reports those, and writes the others
 		case errors.Is(w.err, offsetstore.ErrFenced):
 			size = 1 // the store did not say which, so find out
 		default:
-			return errors.Join(append(fenced, w.err)...)
+			return valid.Join(slices.Insert(errs, 0, w.err))
 		}
 	}
 }
 
-// settled reports whether nothing is left to do for the partition.
-func (n pending) settled() bool {
+// durable reports whether the version, or a later one, is stored. It needs p.mu.
+func (n pending) durable() bool {
 	p := n.p
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if p.writing == nil && p.known && p.saved == p.acked {
 		p.savedVersion = p.version
 		p.unlist()
 	}
-	return p.released || p.savedVersion >= n.version
+	return p.savedVersion >= n.version
 }
 
 // write is one call of the store's Commit.
@@ -89,7 +96,7 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending) (_ *write
 		p.mu.Lock()
 		if p.writing != nil {
 			busy = p.writing
-		} else if !p.released {
+		} else if !p.released && !n.durable() {
 			if len(w.parts) == 0 {
 				c.tasks.Add(1) // while p is not released, Close has not begun to wait
 			}
@@ -104,34 +111,61 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending) (_ *write
 		return nil, busy
 	}
 	// On a goroutine of its own, since a store may hang and ignore ctx.
-	go func() {
-		defer c.tasks.Done()
-		defer close(w.reported)
-		w.err = c.store.Commit(ctx, slices.Clone(w.positions)...)
-		c.reporting.Lock()
-		defer c.reporting.Unlock()
-		w.settle()
-		c.report(w.positions, w.err, w.landed)
-	}()
+	go c.run(ctx, w)
 	return w, nil
+}
+
+func (c *Checkpointer) run(ctx context.Context, w *write) {
+	defer c.tasks.Done()
+	defer close(w.reported)
+	marked := make(chan struct{})
+	watchdog := time.AfterFunc(storeTimeout, func() {
+		defer close(marked)
+		for _, n := range w.parts {
+			n.p.mu.Lock()
+			n.p.overdue = true
+			n.p.mu.Unlock()
+		}
+		c.count(fmt.Errorf("%w: %w", errNoAnswer, context.DeadlineExceeded))
+	})
+	w.err = c.store.Commit(ctx, slices.Clone(w.positions)...)
+	overdue := !watchdog.Stop()
+	if overdue {
+		<-marked
+	}
+
+	c.reporting.Lock()
+	defer c.reporting.Unlock()
+	if !overdue || w.err == nil { // a write fails only once
+		c.count(w.err)
+	}
+	w.settle()
+	close(w.landed)
+	if w.err != nil || overdue {
+		signal(c.failed)
+	}
+	if c.cfg.OnCommit != nil {
+		c.cfg.OnCommit(w.positions, w.err)
+	}
 }
 
 // settle gives the write's result to its partitions.
 func (w *write) settle() {
 	fenced := map[key]error{}
-	if collectFenced(w.err, fenced); len(w.parts) == 1 && len(fenced) == 0 && errors.Is(w.err, offsetstore.ErrFenced) {
-		fenced[w.parts[0].p.key] = w.err
+	collectFenced(w.err, fenced)
+	if only := w.parts[0].p.key; len(w.parts) == 1 && fenced[only] == nil && errors.Is(w.err, offsetstore.ErrFenced) {
+		fenced[only] = w.err
 	}
 	for i, n := range w.parts {
 		p, written := n.p, w.positions[i]
 		p.mu.Lock()
-		p.writing = nil
+		p.writing, p.overdue = nil, false
 		if p.known = w.err == nil; p.known {
 			p.saved, p.savedVersion = value{written.Offset, written.TopicID, written.Metadata}, n.version
 		}
 		if cause := fenced[p.key]; cause != nil {
 			w.fenced = true
-			p.ended = fmt.Errorf("%w: %w", ErrRevoked, cause)
+			p.ended, p.abandoned = fmt.Errorf("%w: %w", ErrRevoked, cause), true
 			p.release(nil)
 		} else if p.released {
 			p.c.forget(p)
@@ -155,18 +189,6 @@ func collectFenced(err error, into map[key]error) {
 		for _, inner := range err.Unwrap() {
 			collectFenced(inner, into)
 		}
-	}
-}
-
-// report records a write, lets its waiters go on, and tells the user.
-func (c *Checkpointer) report(positions []offsetstore.Position, err error, landed chan struct{}) {
-	c.count(err)
-	close(landed)
-	if err != nil {
-		signal(c.failed)
-	}
-	if c.cfg.OnCommit != nil {
-		c.cfg.OnCommit(positions, err)
 	}
 }
 
@@ -197,13 +219,12 @@ func (c *Checkpointer) background() {
 				return
 			}
 		}
-		err := c.Commit(c.life)
-		if errors.Is(err, errClosed) || c.life.Err() != nil {
+		dirty, err := c.changedPartitions()
+		if err != nil {
 			return
 		}
-		if errors.Is(err, errNoAnswer) {
-			c.count(err) // the write itself has no result to report yet
-		}
+		// Waiting for a hung write again and again would hold up the other partitions.
+		err = c.flush(c.life, slices.DeleteFunc(dirty, (*Partition).isOverdue)...)
 		select {
 		case <-c.failed:
 		default:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/offsetstore/offsetstore"
@@ -19,16 +20,17 @@ type Partition struct {
 	c *Checkpointer
 	key
 
-	mu       sync.Mutex
-	window   window
-	notes    []note        // metadata that waits for a step in the window
-	frontier int64         // the position after all that is tracked
-	redo     int64         // the end of a batch whose handler failed; nothing may jump it
-	seeks    uint64        // tells a waiting call that a Seek overtook it
-	room     chan struct{} // closed when the window shrinks, if anyone waits for that
-	started  bool          // Assign has chosen the start
-	ended    error         // why acks no longer count
-	released bool          // no write may start
+	mu        sync.Mutex
+	window    window
+	notes     []note        // metadata that waits for a step in the window
+	frontier  int64         // the position after all that is tracked
+	redo      int64         // the end of a batch whose handler failed; nothing may jump it
+	seeks     uint64        // tells a waiting call that a Seek overtook it
+	room      chan struct{} // closed when the window shrinks, if anyone waits for that
+	started   bool          // Assign has saved the start
+	ended     error         // why acks no longer count
+	released  bool          // no write may start
+	abandoned bool          // released with acks that could not be stored; ended says why
 
 	token        int64
 	acked        value // what the store should hold
@@ -37,6 +39,7 @@ type Partition struct {
 	version      uint64
 	savedVersion uint64        // the version of acked that is known to be durable
 	writing      chan struct{} // closed when the write in flight returns
+	overdue      bool          // that write has hung
 	listed       bool          // in c.dirty
 
 	dirtyAt int // the index in c.dirty, under c.mu
@@ -71,8 +74,8 @@ func (p *Partition) Metadata() string {
 
 // SetMetadata attaches metadata to the position after all that is tracked so
 // far. It is stored with that position and with later ones, until replaced, and
-// never with an earlier one. Call it between Track and Ack, or in the handler
-// of Process.
+// never with an earlier one, short of a Seek or a reset. Call it between Track
+// and Ack, or in the handler of Process.
 func (p *Partition) SetMetadata(metadata string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -101,8 +104,8 @@ func (p *Partition) Err() error {
 }
 
 // Seek moves the position, forwards or backwards, and returns once that is
-// durable. Older tickets stop counting. If the write fails the position has
-// moved all the same, and the write is retried.
+// durable. Older tickets stop counting, and [Partition.Metadata] stays. If the
+// write fails the position has moved all the same, and the write is retried.
 func (p *Partition) Seek(ctx context.Context, offset int64) error {
 	p.mu.Lock()
 	err := cmp.Or(p.ended, valid.Value(offset, "", ""))
@@ -126,10 +129,23 @@ func (p *Partition) Revoke(ctx context.Context) error {
 	if before := p.end(ErrRevoked); errors.Is(before, offsetstore.ErrFenced) {
 		return p.fail("revoke", before)
 	}
-	defer p.Lose()
 	ctx, cancel := forLastCommit(ctx)
 	defer cancel()
-	return p.c.flush(ctx, p)
+	err := p.c.flush(ctx, p)
+	p.letGo(err)
+	return err
+}
+
+// letGo follows a last commit. If that failed, other calls that wait for the
+// same position must not take the release for a success.
+func (p *Partition) letGo(lastCommit error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if lastCommit != nil && !p.released && p.savedVersion < p.version {
+		// The cause is not wrapped: it may hold another partition's ErrFenced.
+		p.ended, p.abandoned = fmt.Errorf("%w, and its last commit failed", p.ended), true
+	}
+	p.release(ErrRevoked)
 }
 
 // Lose lets the partition go and starts no further write, for when another
@@ -156,6 +172,12 @@ func (p *Partition) isReleased() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.released
+}
+
+func (p *Partition) isOverdue() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.overdue
 }
 
 // save makes the current position durable, or says why it is not.

@@ -75,6 +75,9 @@ func (p *Partition) slide() {
 //
 // Under AtMostOnce the save comes first, and handle runs only if it succeeded.
 func (p *Partition) Process(ctx context.Context, next int64, handle func() error) error {
+	if handle == nil {
+		return p.fail("process", fmt.Errorf("%w: the handler is nil", offsetstore.ErrInvalid))
+	}
 	if err := ctx.Err(); err != nil {
 		return p.fail("process", err)
 	}
@@ -148,6 +151,11 @@ func (p *Partition) begin(ctx context.Context, op string, first, next int64) (Ti
 		// Nobody will handle these records, and the write may have landed.
 		p.acked.offset, p.frontier = before, before
 		p.changed()
+	}
+	if ticket.seq == p.window.tail-1 { // or retries behind a slow ticket would fill the window
+		p.window.tail--
+		p.wake()
+		return Ticket{}, err
 	}
 	p.window.at(ticket.seq).acked = true
 	p.slide()
