@@ -153,7 +153,7 @@ func (s *source) change(f func()) {
 }
 
 func (s *source) Open(_ context.Context, key consume.Key, topicID string, offset int64) (consume.Reader[*kgo.Record], error) {
-	r := &reader{source: s, key: key, topicID: topicID, fetches: make(chan kgo.FetchPartition, 1)}
+	r := &reader{source: s, key: key, topicID: topicID, start: offset, fetches: make(chan kgo.FetchPartition, 1)}
 	r.ctx, r.fail = context.WithCancelCause(context.Background())
 	s.change(func() {
 		// The client follows a recreated topic only after it has forgotten the old one.
@@ -175,7 +175,11 @@ type reader struct {
 	fetches chan kgo.FetchPartition
 	ctx     context.Context
 	fail    context.CancelCauseFunc
-	err     error // to return after the records that came with it
+
+	start   int64         // where it was opened
+	begun   bool          // a fetch has brought records
+	pending []*kgo.Record // the rest of the last fetch
+	err     error         // to return after the records that came with it
 }
 
 func (r *reader) send(ctx context.Context, p kgo.FetchPartition) {
@@ -189,26 +193,47 @@ func (r *reader) send(ctx context.Context, p kgo.FetchPartition) {
 	}
 }
 
+// readSize keeps the records that Read has looked at in the processor's cache
+// until they are handled.
+const readSize = 256
+
 func (r *reader) Read(ctx context.Context) (batch consume.Batch[*kgo.Record], err error) {
-	if r.err != nil {
-		return batch, r.err
-	}
-	select {
-	case <-ctx.Done():
-		return batch, ctx.Err()
-	case <-r.ctx.Done():
-		return batch, context.Cause(r.ctx)
-	case p := <-r.fetches:
-		if loss := new(kgo.ErrDataLoss); errors.As(p.Err, &loss) {
-			return batch, consume.Truncated{At: loss.ResetTo}
+	for len(r.pending) == 0 {
+		if r.err != nil {
+			return batch, r.err
 		}
-		r.err = classify(p.Err)
-		if n := len(p.Records); n > 0 {
-			batch.Next = p.Records[n-1].Offset + 1
-			batch.Records = slices.DeleteFunc(p.Records, func(r *kgo.Record) bool { return r.Attrs.IsControl() })
+		select {
+		case <-ctx.Done():
+			return batch, ctx.Err()
+		case <-r.ctx.Done():
+			return batch, context.Cause(r.ctx)
+		case p := <-r.fetches:
+			r.pending, r.err = r.accept(p)
 		}
-		return batch, nil
 	}
+	n := min(readSize, len(r.pending))
+	batch.Next = r.pending[n-1].Offset + 1
+	batch.Records = slices.DeleteFunc(r.pending[:n], func(r *kgo.Record) bool { return r.Attrs.IsControl() })
+	if r.pending = r.pending[n:]; len(r.pending) == 0 {
+		r.pending = nil // an idle partition must not hold on to its last fetch
+	}
+	return batch, nil
+}
+
+// accept returns a fetch's good records, and the error that follows them.
+func (r *reader) accept(p kgo.FetchPartition) ([]*kgo.Record, error) {
+	if loss := new(kgo.ErrDataLoss); errors.As(p.Err, &loss) {
+		return nil, consume.Truncated{At: loss.ResetTo}
+	}
+	if !r.begun && len(p.Records) > 0 {
+		// Given a partition for which it has no metadata yet, the client moves an
+		// exact offset into the log's bounds, even under NoResetOffset.
+		if first := p.Records[0].Offset; first < r.start || p.LogStartOffset > r.start {
+			return nil, fmt.Errorf("the client began at offset %d instead of %d", first, r.start)
+		}
+		r.begun = true
+	}
+	return p.Records, classify(p.Err)
 }
 
 func (r *reader) Close() {

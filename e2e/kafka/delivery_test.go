@@ -206,15 +206,14 @@ func TestReadCommittedHidesAbortedRecordsAndPassesMarkers(t *testing.T) {
 	})
 }
 
-func TestOffsetInsideAnOpenTransactionIsInRange(t *testing.T) {
-	eachClient(t, func(s *scene) {
+func TestOffsetInsideAnOpenTransactionIsKept(t *testing.T) {
+	eachCase(t, deliveries, func(s *scene, atMostOnce bool) {
 		s.broker.Create(topic, 1)
 		end := s.broker.Begin("a", kafkatest.Records(topic, 0, 5)...)
 		require.NoError(s, s.store.Save(topic, 0, 3))
-		s.cfg.ReadCommitted = true
+		s.cfg.ReadCommitted, s.cfg.Checkpoint.AtMostOnce = true, atMostOnce
 		r := s.start(nil)
-		r.until("the bounds are checked", func() bool { return s.storedTopicID() != "" })
-		end(kgo.TryCommit)
+		s.broker.WithoutFetches(func() { end(kgo.TryCommit) })
 		r.untilStored(6)
 		r.stop()
 		assert.Equal(s, span(3, 5), r.offsets(0))

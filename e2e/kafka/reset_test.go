@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -8,6 +9,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
@@ -133,6 +137,54 @@ func testMishap(s *scene, m mishap, policy checkpoint.Reset, running bool) {
 	assert.Equal(s, append(want, span(from, m.end+2)...), r.offsets(0))
 	assert.Equal(s, s.broker.TopicID(topic), s.storedTopicID())
 	assert.Contains(s, s.log.String(), "reset")
+}
+
+func TestRecordsDeletedBetweenTheCheckAndTheFirstFetchAreNotSkipped(t *testing.T) {
+	// A client that lacks the partition's metadata may fit its offset to the log.
+	eachCase(t, map[string]bool{"with metadata": false, "metadata is late": true}, func(s *scene, late bool) {
+		s.seed(1, 30)
+		// The start is saved after the bounds were read, and before any fetch.
+		s.store.beforeCommit(func() error {
+			s.store.heal()
+			if late {
+				s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Topic: topic, Err: kerr.LeaderNotAvailable})
+			}
+			return s.broker.DeleteRecords(topic, 0, 20)
+		})
+		r := s.start(func(context.Context, *run, record) error { return errHandler })
+		require.ErrorIs(s, r.wait(), checkpoint.ErrOutOfRange)
+		assert.Zero(s, s.stored(0))
+	})
+}
+
+func TestLogThatWasTruncatedAndGrewAgainIsNoticed(t *testing.T) {
+	t.Parallel()
+	for name, policy := range policies {
+		t.Run(name, func(t *testing.T) {
+			eachClientOn(t, kafkatest.StartOnDisk, func(s *scene) {
+				s.seed(1, 12)
+				restore := s.broker.Backup()
+				s.broker.Fill(topic, 0, 5)
+				s.cfg.Checkpoint.OnOutOfRange = policy
+				r := s.start(nil)
+				r.untilStored(17)
+				s.broker.WithoutFetches(func() {
+					restore()
+					s.broker.ShufflePartitionLeaders() // a new leader epoch, as after an unclean election
+					s.broker.Fill(topic, 0, 20)
+				})
+				if policy == 0 || policy == checkpoint.Fail {
+					require.ErrorIs(s, r.wait(), checkpoint.ErrOutOfRange)
+					assert.Regexp(s, `\b12\b.*\b17\b`, r.err.Error())
+					assert.Equal(s, span(0, 17), r.offsets(0))
+					return
+				}
+				r.untilStored(32)
+				r.stop()
+				assert.Equal(s, append(span(0, 17), span(12, 32)...), r.offsets(0))
+			})
+		})
+	}
 }
 
 func TestTopicRecreatedUnderLiveFetchesIsNeverReadFromTheOldOffset(t *testing.T) {

@@ -28,6 +28,8 @@ type Broker struct {
 	t    testing.TB
 	port int
 	dir  string
+
+	refusal atomic.Pointer[func()] // while set, it is told of each fetch, which fails
 }
 
 // Start runs a broker that keeps its logs in memory.
@@ -49,6 +51,15 @@ func (b *Broker) open() {
 	cluster, err := kfake.NewCluster(kfake.Ports(b.port), kfake.DataDir(b.dir))
 	require.NoError(b.t, err)
 	b.Cluster = cluster
+	cluster.ControlKey(kmsg.Fetch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		tell := b.refusal.Load()
+		if tell == nil {
+			return nil, nil, false
+		}
+		cluster.KeepControl()
+		(*tell)()
+		return nil, errors.New("fetches are refused"), true
+	})
 }
 
 // Restart closes the broker if it is running, and starts it on the same port.
@@ -124,19 +135,10 @@ func (b *Broker) Begin(id string, records ...*kgo.Record) (end func(kgo.Transact
 // WithoutFetches runs change while the one running consumer cannot fetch, so
 // that it sees only the result.
 func (b *Broker) WithoutFetches(change func()) {
-	var over atomic.Bool
-	defer over.Store(true)
 	refused := make(chan struct{})
-	noteRefused := sync.OnceFunc(func() { close(refused) })
-	cluster := b.Cluster
-	cluster.ControlKey(kmsg.Fetch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
-		if over.Load() {
-			return nil, nil, false
-		}
-		cluster.KeepControl()
-		noteRefused()
-		return nil, errors.New("fetches are refused"), true
-	})
+	tell := sync.OnceFunc(func() { close(refused) })
+	b.refusal.Store(&tell)
+	defer b.refusal.Store(nil)
 	// A new fetch shows that none is still waiting for records.
 	select {
 	case <-refused:
