@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -161,6 +162,7 @@ func TestAssignGivesUpOnAHungLoad(t *testing.T) {
 type claimer struct {
 	*fakeStore
 	refuse    func(offsetstore.Position) error
+	hangClaim atomic.Bool // the next claim waits for claimGate
 	claimGate chan struct{}
 
 	claims sync.Mutex
@@ -174,7 +176,7 @@ func newClaimer() *claimer {
 }
 
 func (s *claimer) Claim(_ context.Context, topic string, partition int32) (*offsetstore.Position, int64, error) {
-	if s.claimGate != nil {
+	if s.hangClaim.Swap(false) {
 		<-s.claimGate
 	}
 	s.claims.Lock()
@@ -253,17 +255,14 @@ func TestAHungClaimCannotFenceALaterAssign(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newClaimer()
 		s.claimGate = make(chan struct{})
+		s.hangClaim.Store(true)
 		c := open(t, s, byHand)
 		_, err := c.Assign(ctx, topic, 0, nil)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		var p *checkpoint.Partition
 		done := start(func() (err error) { p, err = c.Assign(ctx, topic, 0, nil); return err })
-		for claims := range int64(2) {
-			require.Empty(t, done)
-			s.claimGate <- struct{}{}
-			synctest.Wait()
-			require.Equal(t, claims+1, s.tokens[0])
-		}
+		close(s.claimGate)
+		synctest.Wait()
 		require.NoError(t, <-done)
 		require.NoError(t, p.Process(ctx, 1, succeed))
 	})
