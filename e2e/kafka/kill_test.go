@@ -159,9 +159,9 @@ func (l *ledger) interrupt(kill bool, mayLose int) {
 		committed += offset
 	}
 	require.Positive(l, committed, "no commit came before a stop, so nothing was tested")
-	before, after := l.process(left, false)
+	before, _ := l.process(left, false)
 	var lost int
-	for p := range after {
+	for p := range before {
 		assert.Zero(l, l.unhandled(p, before[p], perPartition))
 		lost += l.unhandled(p, 0, perPartition)
 	}

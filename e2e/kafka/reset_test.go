@@ -121,8 +121,6 @@ func testMishap(s *scene, m mishap, policy checkpoint.Reset, running bool) {
 		return
 	}
 
-	// A running consumer may see a recreated topic before it is filled, and
-	// its end is then anywhere up to m.end.
 	r.untilStored(m.end)
 	s.broker.Fill(topic, 0, 2)
 	r.untilStored(m.end + 2)
@@ -131,7 +129,7 @@ func testMishap(s *scene, m mishap, policy checkpoint.Reset, running bool) {
 	if policy == checkpoint.Latest {
 		from = m.end
 		if running && oldID != s.broker.TopicID(topic) {
-			from = r.offsets(0)[17]
+			from = r.offsets(0)[17] // it may have seen the new topic before that was filled
 		}
 	}
 	assert.Equal(s, append(want, span(from, m.end+2)...), r.offsets(0))

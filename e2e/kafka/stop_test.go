@@ -76,6 +76,16 @@ func TestFailedRecordIsNeverCommitted(t *testing.T) {
 	}
 }
 
+func TestFailedRecordIsNeverCommittedByCount(t *testing.T) {
+	eachCase(t, workerCounts, func(s *scene, workers int) {
+		s.seed(1, 500)
+		s.cfg.Workers, s.cfg.Checkpoint.Records = workers, 1
+		r := s.start(at(42, failRun))
+		require.ErrorIs(s, r.wait(), errHandler)
+		assert.Equal(s, r.firstUnhandled(), s.stored(0))
+	})
+}
+
 func TestCancelCommitsWhatIsDone(t *testing.T) {
 	eachCase(t, workerCounts, func(s *scene, workers int) {
 		s.seed(1, 500)

@@ -100,12 +100,7 @@ func (d *delivery[R]) saveAndDispatch(chunk []R) error {
 func (d *delivery[R]) dispatch(chunk []R) error {
 	w := d.l.workers
 	if w.queues == nil {
-		select {
-		case w.turn <- struct{}{}:
-			defer func() { <-w.turn }()
-		case <-d.ctx.Done():
-			return d.ctx.Err()
-		}
+		return d.handleInTurn(chunk)
 	}
 	for _, record := range chunk {
 		if err := d.ctx.Err(); err != nil {
@@ -118,17 +113,57 @@ func (d *delivery[R]) dispatch(chunk []R) error {
 				return err
 			}
 		}
-		if w.queues == nil {
-			d.started = j.offset
-			j.handle()
-			continue
-		}
 		d.count(1, 0)
 		select {
 		case w.queueFor(d.l.src.Key(record)) <- j:
 		case <-d.ctx.Done():
 			d.count(-1, 0)
 			return d.ctx.Err()
+		}
+	}
+	return d.ctx.Err()
+}
+
+// handleInTurn is dispatch with one worker. Its records finish in order, so they
+// need tickets only if acks are counted.
+func (d *delivery[R]) handleInTurn(chunk []R) (err error) {
+	l := d.l
+	select {
+	case l.workers.turn <- struct{}{}:
+		defer func() { <-l.workers.turn }()
+	case <-d.ctx.Done():
+		return d.ctx.Err()
+	}
+	var failure error
+	defer func() {
+		if failure != nil {
+			d.handlerFailed(d.started, failure, recover())
+			err = failure
+		}
+	}()
+	atLeastOnce := !l.cfg.Checkpoint.AtMostOnce
+	counted := atLeastOnce && l.cfg.Checkpoint.Records > 0
+	for _, record := range chunk {
+		if err := d.ctx.Err(); err != nil {
+			return err
+		}
+		offset := l.src.Offset(record)
+		var ticket checkpoint.Ticket
+		if counted {
+			if ticket, err = d.part.Track(d.ctx, offset); err != nil {
+				return err
+			}
+		}
+		d.started, failure = offset, errGoexit
+		if failure = l.handle(d.handlers, record); failure != nil {
+			return failure
+		}
+		if counted {
+			ticket.Ack()
+		} else if atLeastOnce {
+			if err := d.part.Advance(offset + 1); err != nil {
+				return err
+			}
 		}
 	}
 	return d.ctx.Err()
@@ -159,7 +194,7 @@ func (d *delivery[R]) finish() {
 	d.stopHandlers()
 }
 
-// job is one record on its way to the handler.
+// job is one record on its way to a worker.
 type job[R any] struct {
 	d      *delivery[R]
 	record R
@@ -167,7 +202,7 @@ type job[R any] struct {
 	ticket checkpoint.Ticket
 }
 
-// work is a worker's way to handle.
+// work handles the record, unless its run has ended.
 func (j job[R]) work() {
 	d := j.d
 	d.mu.Lock()
@@ -182,30 +217,28 @@ func (j job[R]) work() {
 		return
 	}
 	defer d.count(-1, -1)
-	j.handle()
-}
-
-func (j job[R]) handle() {
-	d := j.d
-	err := errGoexit
+	failure := errGoexit
 	defer func() {
-		if err == nil {
-			j.ticket.Ack()
-			return
-		}
-		if p := recover(); p != nil {
-			d.l.fail(j.fail(fmt.Errorf("the handler panicked: %v\n%s", p, debug.Stack())))
-		} else if !d.causedByStop(err) {
-			d.l.fail(j.fail(err))
+		if failure != nil {
+			d.handlerFailed(j.offset, failure, recover())
 		}
 	}()
-	err = d.l.handle(d.handlers, j.record)
+	if failure = d.l.handle(d.handlers, j.record); failure == nil {
+		j.ticket.Ack()
+	}
 }
 
 var errGoexit = errors.New("the handler ended its goroutine")
 
-func (j job[R]) fail(err error) error {
-	return &offsetstore.Error{Op: "handle", Topic: j.d.key.Topic, Partition: j.d.key.Partition, Err: fmt.Errorf("offset %d: %w", j.offset, err)}
+// handlerFailed ends the loop, unless the handler was only told to stop.
+// panicked is the result of recover.
+func (d *delivery[R]) handlerFailed(offset int64, err error, panicked any) {
+	if panicked != nil {
+		err = fmt.Errorf("the handler panicked: %v\n%s", panicked, debug.Stack())
+	} else if d.causedByStop(err) {
+		return
+	}
+	d.l.fail(&offsetstore.Error{Op: "handle", Topic: d.key.Topic, Partition: d.key.Partition, Err: fmt.Errorf("offset %d: %w", offset, err)})
 }
 
 // causedByStop reports whether a handler failed only because its context ended.
