@@ -2,10 +2,14 @@ package kafka
 
 import (
 	"context"
+	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
 )
 
 // batch is the most that at-most-once delivery saves ahead in a partition.
@@ -75,5 +79,29 @@ func TestAtMostOnceNeverRepeatsAFailedRecord(t *testing.T) {
 		if workers == 1 {
 			assert.EqualValues(s, 43, stored, "what was not started is given back")
 		}
+	})
+}
+
+func TestAtMostOnceCleanStopWaitsForABusyKey(t *testing.T) {
+	eachClient(t, func(s *scene) {
+		const busy, total = 30, 60
+		s.broker.Create(topic, 1)
+		records := kafkatest.Records(topic, 0, total)
+		for i, record := range records {
+			record.Key = fmt.Append(nil, max(i, busy-1))
+		}
+		s.broker.Produce(records...)
+		s.cfg.Workers, s.cfg.Checkpoint.AtMostOnce = 8, true
+		r := s.start(func(_ context.Context, r *run, rec record) error {
+			if rec.Offset < busy {
+				time.Sleep(200 * time.Millisecond) // in all, longer than the grace period
+			} else {
+				r.cancel()
+			}
+			return nil
+		})
+		require.NoError(s, r.wait())
+		assert.Greater(s, s.stored(0), int64(busy))
+		assert.ElementsMatch(s, span(0, s.stored(0)), r.offsets(0))
 	})
 }

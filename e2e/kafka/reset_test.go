@@ -231,3 +231,15 @@ func TestCorruptPositionIsNeverTakenForAMissingOne(t *testing.T) {
 		assert.Equal(s, "4x\n", string(content))
 	})
 }
+
+func TestRecreationIsNoticedOnAStoreWithoutTopicIDs(t *testing.T) {
+	eachClient(t, func(s *scene) {
+		s.store.Store = offsetstore.Adapt(offsetstore.NewMemoryStore())
+		s.seed(1, 10)
+		r := s.start(nil)
+		r.untilStored(10)
+		s.broker.WithoutFetches(recreate(15)(s))
+		require.ErrorIs(s, r.wait(), checkpoint.ErrTopicRecreated)
+		assert.Equal(s, span(0, 10), r.offsets(0))
+	})
+}

@@ -98,7 +98,7 @@ func Run[R any](ctx context.Context, store offsetstore.Store, cfg Config, src So
 	cpConfig := cfg.Checkpoint
 	cpConfig.OnCommit = l.committed
 	var err error
-	if l.cp, err = checkpoint.New(store, cpConfig); err != nil {
+	if l.cp, err = checkpoint.New(withTopicIDs(store), cpConfig); err != nil {
 		return err
 	}
 	l.workers = startWorkers[R](cfg.Workers)

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
+	"sort"
 	"sync"
+	"sync/atomic"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
@@ -36,6 +38,8 @@ type delivery[R any] struct {
 	queued  int // with those that are running
 	running int
 	started int64 // the highest offset given to the handler
+
+	finished atomic.Int64 // records that the workers have handled
 }
 
 // saveError is a failure to save ahead.
@@ -52,8 +56,13 @@ func (l *loop[R]) newDelivery(ctx context.Context, key Key, part *checkpoint.Par
 	}
 	d.handlers, d.stopHandlers = context.WithCancel(parent)
 	context.AfterFunc(ctx, func() {
-		if part.Err() == nil {
-			sleep(d.handlers, grace)
+		// Under at-most-once a record that is left out is lost, so the grace lasts
+		// as long as handlers keep finishing.
+		for part.Err() == nil {
+			before := d.finished.Load()
+			if !sleep(d.handlers, grace) || !l.cfg.Checkpoint.AtMostOnce || d.finished.Load() == before {
+				break
+			}
 		}
 		d.stopHandlers()
 		d.mu.Lock()
@@ -80,7 +89,7 @@ func (d *delivery[R]) deliver(batch Batch[R]) error {
 // records that did not start.
 func (d *delivery[R]) saveAndDispatch(chunk []R) error {
 	before, next := d.part.Next(), d.l.src.Offset(chunk[len(chunk)-1])+1
-	saved := false
+	saved, finished := false, d.finished.Load()
 	err := d.part.Process(d.ctx, next, func() error {
 		saved = true
 		defer d.wait()
@@ -88,6 +97,13 @@ func (d *delivery[R]) saveAndDispatch(chunk []R) error {
 	})
 	if !saved {
 		return saveError{err}
+	}
+	if d.l.workers.queues != nil {
+		kept := sort.Search(len(chunk), func(i int) bool { return d.l.src.Offset(chunk[i]) > d.started })
+		if lost := int64(kept) - (d.finished.Load() - finished); lost > 0 {
+			d.l.log.logger.Warn("offsetstore: records that were saved ahead did not reach the handler, and are lost",
+				"topic", d.key.Topic, "partition", d.key.Partition, "records", lost, "from", before, "to", d.started)
+		}
 	}
 	if resume := max(before, d.started+1); resume < next {
 		// The position moves even if this write is cut short, and the commit that
@@ -217,6 +233,7 @@ func (j job[R]) work() {
 		return
 	}
 	defer d.count(-1, -1)
+	defer d.finished.Add(1)
 	failure := errGoexit
 	defer func() {
 		if failure != nil {

@@ -12,17 +12,22 @@ var errRecreated = errors.New("the topic has a new ID")
 
 // watch follows the topics' metadata until the loop ends.
 func (l *loop[R]) watch() {
+	answered := false
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, watchInterval) {
 		ctx, cancel := context.WithTimeout(l.ctx, requestTimeout)
 		topics, err := l.src.Topics(ctx, l.cfg.Topics)
 		cancel()
 		switch {
 		case l.ctx.Err() != nil:
+			if !answered && err != nil {
+				l.log.warn("stopped before the Kafka broker had answered", strings.Join(l.cfg.Topics, ","), err)
+			}
 		case isPermanent(err):
 			l.fail(err)
 		case err != nil:
 			l.log.warn("cannot reach the Kafka broker; still trying", strings.Join(l.cfg.Topics, ","), err)
 		default:
+			answered = true
 			l.reconcile(topics)
 			if len(topics) == len(l.cfg.Topics) {
 				pause = watchInterval
