@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -41,6 +42,17 @@ func (r *run) firstUnhandled() (offset int64) {
 	return offset
 }
 
+// onceFirst holds act back until all earlier records are handled, so that only
+// the record at offset can be what holds the position.
+func onceFirst(offset int64, act func(context.Context, *run) error) func(context.Context, *run, record) error {
+	return at(offset, func(ctx context.Context, r *run) error {
+		for tick := time.Tick(time.Millisecond); r.firstUnhandled() < offset && ctx.Err() == nil; {
+			<-tick
+		}
+		return act(ctx, r)
+	})
+}
+
 func TestFailedRecordIsNeverCommitted(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -56,13 +68,13 @@ func TestFailedRecordIsNeverCommitted(t *testing.T) {
 			eachCase(t, workerCounts, func(s *scene, workers int) {
 				s.seed(1, 500)
 				s.cfg.Workers, s.cfg.Checkpoint.Interval = workers, never
-				r := s.start(at(42, c.act))
+				r := s.start(onceFirst(42, c.act))
 				require.ErrorContains(s, r.wait(), c.text)
 				if name == "error" {
 					assert.ErrorIs(s, r.err, errHandler)
 				}
 				stored := s.stored(0)
-				assert.Equal(s, r.firstUnhandled(), stored)
+				assert.EqualValues(s, 42, stored)
 				if workers == 1 {
 					assert.Equal(s, span(0, 42), r.offsets(0))
 				}
@@ -80,9 +92,9 @@ func TestFailedRecordIsNeverCommittedByCount(t *testing.T) {
 	eachCase(t, workerCounts, func(s *scene, workers int) {
 		s.seed(1, 500)
 		s.cfg.Workers, s.cfg.Checkpoint.Records = workers, 1
-		r := s.start(at(42, failRun))
+		r := s.start(onceFirst(42, failRun))
 		require.ErrorIs(s, r.wait(), errHandler)
-		assert.Equal(s, r.firstUnhandled(), s.stored(0))
+		assert.EqualValues(s, 42, s.stored(0))
 	})
 }
 
