@@ -37,31 +37,16 @@ var _ Store = (*FileStore)(nil)
 func NewFileStore(dir string, opts ...Option) (*FileStore, error) {
 	set, err := option.Apply(dir, opts)
 	s := &FileStore{readOnly: set.ReadOnly, slots: newSlots(), topics: map[string]*topicDir{}}
-	switch {
-	case err != nil:
-	case set.ReadOnly:
-		s.dir, err = disk.Open(dir)
-	default:
-		err = s.openForWriting(dir, set.Exclusive)
+	if err == nil {
+		s.dir, err = disk.OpenStore(dir, disk.Files, set)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("offsetstore: open %s: %w", dir, err)
 	}
+	if !s.readOnly {
+		s.sweep()
+	}
 	return s, nil
-}
-
-func (s *FileStore) openForWriting(dir string, exclusive bool) (err error) {
-	if s.dir, err = disk.Create(dir); err != nil {
-		return err
-	}
-	if err = s.dir.Lock(exclusive); errors.Is(err, disk.ErrBusy) {
-		err = fmt.Errorf("%w: another writer has it open and one of the two is exclusive; stop that one, or open read-only", ErrLocked)
-	}
-	if err != nil {
-		return errors.Join(err, s.dir.Close())
-	}
-	s.sweep()
-	return nil
 }
 
 // Load returns the next offset to read, or nil, nil when the partition has no

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/offsetstore/offsetstore/internal/disk"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -92,7 +93,7 @@ var (
 	// ErrCorrupt means that something is stored but cannot be understood.
 	ErrCorrupt = errors.New("corrupt data")
 	// ErrLocked means that another writer keeps this one out.
-	ErrLocked = errors.New("store is locked")
+	ErrLocked = disk.ErrLocked
 	// ErrReadOnly means that a store opened with [ReadOnly] was written to.
 	ErrReadOnly = errors.New("store is read-only")
 	// ErrClosed means that a store was used after Close.

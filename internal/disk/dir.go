@@ -14,8 +14,8 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// ErrBusy means that another holder keeps a lock from being taken.
-var ErrBusy = errors.New("busy")
+// ErrLocked is offsetstore.ErrLocked.
+var ErrLocked = errors.New("store is locked")
 
 // Dir is a store's open directory.
 type Dir struct {
@@ -103,7 +103,7 @@ func checkWritable(dir string) error {
 	return errors.Join(f.Close(), os.Remove(f.Name()))
 }
 
-// Lock takes the directory's writer lock until Close, or fails with [ErrBusy].
+// Lock takes the directory's writer lock until Close, or fails with [ErrLocked].
 func (d *Dir) Lock(exclusive bool) error {
 	path := filepath.Join(d.Path, "@lock")
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
@@ -129,7 +129,7 @@ func tryLock(path string, flag int, exclusive bool) (*flock.Flock, error) {
 	case err != nil:
 		return nil, fmt.Errorf("lock %s: %w", path, err)
 	case !ok:
-		return nil, ErrBusy
+		return nil, fmt.Errorf("%w: another writer has it open, and one of the two must be alone; stop that one, or open read-only", ErrLocked)
 	}
 	return lock, nil
 }
@@ -158,6 +158,12 @@ func (d *Dir) Held() (fs.FileInfo, error) {
 		return nil, fmt.Errorf("%s was removed, so another writer may have taken over; open the store again", d.lock.Path())
 	}
 	return os.Stat(d.Path)
+}
+
+// Rename replaces one file of the directory by another, also on Windows while
+// readers from [OpenRegular] have it open.
+func (d *Dir) Rename(from, to string) error {
+	return Retry(func() error { return d.root.Rename(from, to) })
 }
 
 // Close releases the directory and its lock.

@@ -1,0 +1,42 @@
+package journal
+
+import (
+	"errors"
+	"io/fs"
+)
+
+// follower is a read-only store's place in the file. It keeps no file open, so
+// it never holds up a writer and always finds the current one.
+type follower struct {
+	vol   volume
+	state state
+	header
+	end  int64 // 0 if state is not to be built on
+	seen bool  // the file has existed
+}
+
+// refresh brings state up to date.
+func (r *follower) refresh() error {
+	f, err := r.vol.open(fileName, false)
+	if errors.Is(err, fs.ErrNotExist) && !r.seen {
+		return nil // no writer has been here yet
+	}
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	r.seen = true
+	s, err := newScanner(f)
+	if err != nil {
+		return err
+	}
+	resumed := r.end != 0 && s.header == r.header
+	if !resumed {
+		r.state, r.header, r.end = state{}, s.header, blockSize
+	}
+	r.end, _, err = s.replay(r.state, r.end, resumed)
+	if err != nil {
+		r.end = 0
+	}
+	return err
+}
