@@ -12,6 +12,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/journal"
 )
 
 // A subject is a store whose power is cut.
@@ -29,6 +30,7 @@ type subject struct {
 
 var subjects = []subject{
 	{name: "FileStore", open: openFileStore},
+	{name: "journal", open: openJournal, atomicBatches: true},
 	{name: "control-no-dir-sync", open: openControl(replaceWithoutDirSync), mustShow: lost},
 	{name: "control-no-file-sync", open: openControl(replaceWithoutFileSync), mustShow: unreadable},
 	// FileStore does not promise whole batches, so it proves that check.
@@ -38,6 +40,9 @@ var subjects = []subject{
 func openFileStore(dir string) (offsetstore.Store, error) {
 	return offsetstore.NewFileStore(dir)
 }
+
+// Each boot starts with room for 15 flushes, so compactions are among the cuts.
+func openJournal(dir string) (offsetstore.Store, error) { return journal.Open(dir) }
 
 // A control is a FileStore whose writes leave out one step.
 type control struct {
