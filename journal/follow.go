@@ -12,7 +12,8 @@ type follower struct {
 	state state
 	header
 	end  int64 // 0 if state is not to be built on
-	seen bool  // the file has existed
+	last landmark
+	seen bool // the file has existed
 }
 
 // refresh brings state up to date.
@@ -30,12 +31,15 @@ func (r *follower) refresh() error {
 	if err != nil {
 		return err
 	}
-	resumed := r.end != 0 && s.header == r.header
-	if !resumed {
+	// The last frame may have been of a flush that failed, and be gone.
+	resumed := r.end != 0 && s.header == r.header && s.stillHas(r.last)
+	if resumed {
+		s.last = r.last
+	} else {
 		r.state, r.header, r.end = state{}, s.header, blockSize
 	}
 	r.end, _, err = s.replay(r.state, r.end, resumed)
-	if err != nil {
+	if r.last = s.last; err != nil {
 		r.end = 0
 	}
 	return err

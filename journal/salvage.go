@@ -105,13 +105,18 @@ func gather(f file) (all, current state, damaged []int64, err error) {
 		case err != nil:
 			return nil, nil, nil, err
 		case fr != nil && len(fr.payload) == 0:
-			at = fr.end
-			if later, err := s.nextFrame(at - blockSize); later == 0 && err == nil {
+			later, err := s.nextFrame(at)
+			if err != nil {
+				return nil, nil, nil, err
+			}
+			if later == 0 && at >= s.logStart {
 				if broken != nil { // only unused space is missing
 					damaged = append(damaged, broken.at)
 				}
 				return all, current, damaged, nil
 			}
+			note(at) // Close's frame stands where a flush belongs
+			at = later
 		case fr != nil && (state{}).apply(fr.payload):
 			all.apply(fr.payload)
 			current.apply(fr.payload)

@@ -11,6 +11,7 @@ type scanner struct {
 	file file
 	header
 	readAhead int64
+	last      landmark // of the frame that replay applied last
 
 	buf   []byte // the file's bytes from bufAt on
 	bufAt int64
@@ -60,8 +61,26 @@ func (s *scanner) read(at, n int64) ([]byte, error) {
 
 // frame is a valid frame. Its payload lasts until the next read.
 type frame struct {
-	payload []byte
-	end     int64
+	payload  []byte
+	end      int64
+	checksum uint32
+}
+
+// endsLog reports whether there is no frame, or only Close's.
+func (f *frame) endsLog() bool { return f == nil || len(f.payload) == 0 }
+
+// landmark tells a frame from another that has taken its place.
+type landmark struct {
+	at       int64 // 0 for no frame
+	checksum uint32
+}
+
+func (s *scanner) stillHas(m landmark) bool {
+	if m.at == 0 {
+		return true
+	}
+	b, _ := s.read(m.at, frameHeaderSize)
+	return len(b) == frameHeaderSize && le.Uint32(b[4:]) == m.checksum
 }
 
 // frameAt returns nil if no valid frame starts at that place.
@@ -78,7 +97,7 @@ func (s *scanner) frameAt(at int64) (*frame, error) {
 	if b, err = s.read(at, n); int64(len(b)) < n || le.Uint32(b[4:]) != crc32.Checksum(b[8:], castagnoli) {
 		return nil, err
 	}
-	return &frame{b[frameHeaderSize:], at + roundUp(n)}, nil
+	return &frame{b[frameHeaderSize:], at + roundUp(n), le.Uint32(b[4:])}, nil
 }
 
 // nextFrame returns the place of the first valid frame after the block at, or 0.
@@ -95,7 +114,7 @@ func (s *scanner) nextFrame(at int64) (int64, error) {
 func (s *scanner) unwritten(at int64) bool {
 	for _, at := range []int64{at, at + blockSize} {
 		b, err := s.read(at, frameHeaderSize)
-		if err != nil || len(b) > 0 && string(b) != string(make([]byte, frameHeaderSize)) {
+		if err != nil || string(b) != string(zeros[:len(b)]) {
 			return false
 		}
 	}
@@ -108,31 +127,35 @@ func (s *scanner) unwritten(at int64) bool {
 func (s *scanner) replay(into state, at int64, resumed bool) (end int64, closed bool, err error) {
 	for {
 		f, err := s.frameAt(at)
-		if f == nil && err == nil {
+		if f.endsLog() && err == nil {
 			if at < s.logStart {
 				return 0, false, &damage{at, "a frame of the snapshot is not valid"}
 			}
-			if resumed && s.unwritten(at) {
-				return at, false, nil
+			// Close's frame is no proof of the end: the disk may have lost the write
+			// that took its place.
+			closed, rest := f != nil, at
+			if closed {
+				rest = f.end
+			}
+			if resumed && s.unwritten(rest) {
+				return at, closed, nil
 			}
 			if later, err := s.nextFrame(at); later == 0 || err != nil {
-				return at, false, err
+				return at, closed, err
 			}
 			// A live writer may have finished this frame since. It has if it has
 			// written a later one, so a second look settles the matter.
 			s.buf = s.buf[:0]
-			if f, err = s.frameAt(at); f == nil && err == nil {
+			if f, err = s.frameAt(at); f.endsLog() && err == nil {
 				err = &damage{at, "a frame is not valid, and a later one is"}
 			}
 		}
 		switch {
 		case err != nil:
 			return 0, false, err
-		case len(f.payload) == 0 && at >= s.logStart:
-			return at, true, nil
 		case !into.apply(f.payload):
 			return 0, false, &damage{at, "a frame has the right checksum and makes no sense"}
 		}
-		at = f.end
+		s.last, at = landmark{at, f.checksum}, f.end
 	}
 }
