@@ -113,6 +113,9 @@ func (s *source) poll() (out []fetched) {
 				switch {
 				case r != nil && id != "" && r.topicID != "" && id != r.topicID:
 					r.fail(errOtherTopic)
+				case r != nil && errors.As(p.Err, new(*kgo.ErrDataLoss)):
+					// The client puts this behind the records that it has fetched since.
+					out = slices.Insert(out, 0, fetched{r, p})
 				case r != nil:
 					out = append(out, fetched{r, p})
 				case p.Partition < 0 && p.Err != nil && ctx.Err() == nil:

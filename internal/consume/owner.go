@@ -216,8 +216,14 @@ func (l *loop[R]) read(d *delivery[R], topicID string) error {
 		return err
 	}
 	defer reader.Close()
-	for {
+	for next := d.part.Next(); ; {
 		batch, err := reader.Read(d.ctx)
+		if n := len(batch.Records); err == nil && n > 0 {
+			if first := l.src.Offset(batch.Records[0]); first < next {
+				err = Truncated{At: first} // the client has gone back by itself
+			}
+			next = l.src.Offset(batch.Records[n-1]) + 1
+		}
 		if err != nil {
 			d.wait() // what is queued is still good, and may be gone from the log
 			return err

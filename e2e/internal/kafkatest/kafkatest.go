@@ -60,6 +60,14 @@ func (b *Broker) open() {
 		(*tell)()
 		return nil, errors.New("fetches are refused"), true
 	})
+	// kfake cannot say where an epoch ends while the next one has no record.
+	cluster.ControlKey(kmsg.OffsetForLeaderEpoch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		if b.refusal.Load() == nil {
+			return nil, nil, false
+		}
+		return nil, errors.New("epochs are refused"), true
+	})
 }
 
 // Restart closes the broker if it is running, and starts it on the same port.
