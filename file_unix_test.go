@@ -26,10 +26,8 @@ import (
 
 func init() {
 	children["unprivileged"] = func(args []string) error {
-		if os.Geteuid() == 0 {
-			if err := syscall.Setuid(65534); err != nil {
-				return err
-			}
+		if err := testenv.DropRoot(); err != nil {
+			return err
 		}
 		store, err := offsetstore.NewFileStore(args[0])
 		if err != nil {

@@ -3,6 +3,7 @@
 package journal_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,9 @@ import (
 func init() {
 	runtime.LockOSThread() // strace follows only the first thread
 	children["full"] = commitOnAFullDisk
+	children["unprivileged"] = func(args []string) error {
+		return cmp.Or(testenv.DropRoot(), children["traced"](args))
+	}
 	children["traced"] = func(args []string) error {
 		store, err := journal.Open(args[0])
 		if err != nil {
@@ -132,4 +136,20 @@ func TestAPipeInTheFilesPlaceIsCorrupt(t *testing.T) {
 	_, err := journal.Open(dir)
 	assert.ErrorIs(t, err, offsetstore.ErrCorrupt)
 	assert.ErrorContains(t, err, "a named pipe")
+}
+
+func TestAFileThatAnotherUserWroteIsTakenOver(t *testing.T) {
+	// Not t.TempDir, which another user may be unable to enter.
+	dir, err := os.MkdirTemp("/tmp", "offsetstore")
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
+	store := mustOpen(t, dir)
+	require.NoError(t, errors.Join(store.Save("audit", 0, 5), store.Close(), os.Chmod(dir, 0o777)))
+	require.NoError(t, errors.Join(os.Chmod(dir+"/@journal", 0o444), os.Chmod(dir+"/@lock", 0o444)))
+
+	out, err := testenv.Child(t, "unprivileged", dir).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	got, err := mustOpen(t, dir, offsetstore.ReadOnly()).List(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []position{{Topic: "audit", Offset: 5}, {Topic: "orders", Offset: 1}}, got)
 }

@@ -33,6 +33,11 @@ func (l *log) recover() (state, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return st, l.rewrite(st, 0)
 	}
+	// Another user, such as root, may have written the file. Ours then replaces it.
+	foreign := errors.Is(err, fs.ErrPermission)
+	if foreign {
+		f, err = l.vol.open(fileName, false)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +49,7 @@ func (l *log) recover() (state, error) {
 	if l.end, l.closed, err = s.replay(st, blockSize, false); err != nil {
 		return nil, err
 	}
-	if !l.closed {
+	if !l.closed || foreign {
 		return st, l.rewrite(st, 0)
 	}
 	// No flush failed here. These syncs are for a file that someone has copied in.
