@@ -43,11 +43,12 @@
 //
 // # Recovery
 //
-// The log ends at the first place that holds no valid frame. If a valid frame
-// lies beyond that place, or the place is in the snapshot, the file is damaged:
-// that is [offsetstore.ErrCorrupt], and [Salvage] is the way out. Otherwise it
-// is a flush that was torn, and never acknowledged. Damage to the last flush of
-// a writer that did not Close looks the same, and loses that flush.
+// The log ends at the first place that holds Close's frame or no valid one. If a
+// valid frame lies beyond that place, or the place is in the snapshot, the file
+// is damaged: that is [offsetstore.ErrCorrupt], and [Salvage] is the way out.
+// Otherwise what stands there is a flush that was torn, and never acknowledged.
+// Damage to the last flush of a writer that did not Close looks the same, and
+// loses that flush.
 //
 // After such a writer, what can be read may never have reached the disk, and
 // syncing it again would prove nothing. So Open writes all of it to a new file.

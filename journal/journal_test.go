@@ -221,3 +221,25 @@ func TestJournalBehavesLikeAMap(t *testing.T) {
 		})
 	})
 }
+
+func TestSalvageDoubtsAllOfAFileThatLostItsHeaderAndItsEnd(t *testing.T) {
+	dir := t.TempDir()
+	store := mustOpen(t, dir)
+	for offset := range int64(5) {
+		require.NoError(t, store.Save("orders", 0, offset))
+	}
+	require.NoError(t, store.Close())
+	path := filepath.Join(dir, "@journal")
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	data[3]++
+	require.NoError(t, os.WriteFile(path, data[:3*4096], 0o666))
+
+	report, err := journal.Salvage(dir)
+	require.NoError(t, err)
+	assert.Empty(t, report.Current)
+	assert.Equal(t, []position{{Topic: "orders", Offset: 1}}, report.Doubtful)
+	kept, err := os.ReadFile(report.Kept)
+	require.NoError(t, err)
+	assert.Equal(t, data[:3*4096], kept)
+}

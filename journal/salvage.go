@@ -17,7 +17,8 @@ import (
 // Report says what [Salvage] found.
 type Report struct {
 	// Kept is the path of a copy of the damaged file, or "" if there was no
-	// damage and nothing was changed.
+	// damage. Nothing was changed then, and all is Current as far as this file
+	// shows, whatever an earlier Salvage doubted.
 	Kept string
 
 	// Damaged has the byte at which each damaged stretch of that file starts.
@@ -34,7 +35,8 @@ type Report struct {
 // Salvage makes a damaged journal open again, from every frame that is still
 // valid, and keeps a copy of the damaged file beside it. Positions may go back in
 // time or be missing afterwards, so read the report before a consumer starts. No
-// writer may have the journal open.
+// writer may have the journal open. An error that comes after the copy was made
+// comes with the report, since the journal may have been replaced already.
 func Salvage(dir string) (Report, error) {
 	var report Report
 	// Looked at first, so that a mistyped name creates nothing.
@@ -48,7 +50,7 @@ func Salvage(dir string) (Report, error) {
 		err = errors.Join(err, vol.close())
 	}
 	if err != nil {
-		return Report{}, fmt.Errorf("offsetstore: salvage journal %s: %w", dir, err)
+		return report, fmt.Errorf("offsetstore: salvage journal %s: %w", dir, err)
 	}
 	return report, nil
 }
@@ -92,7 +94,8 @@ func gather(f file) (all, current state, damaged []int64, err error) {
 	if err != nil && !errors.As(err, &broken) {
 		return nil, nil, nil, err
 	}
-	if broken != nil && s.logStart == 0 {
+	headless := broken != nil && s.logStart == 0
+	if headless {
 		damaged, broken = append(damaged, 0), nil
 		if err := s.guessGeneration(); err != nil {
 			return nil, nil, nil, err
@@ -126,7 +129,8 @@ func gather(f file) (all, current state, damaged []int64, err error) {
 			if err != nil {
 				return nil, nil, nil, err
 			}
-			if later != 0 || at < s.logStart || !s.unwritten(at) {
+			// Without the header, nothing says that the file ended here.
+			if later != 0 || at < s.logStart || !s.unwritten(at) || headless && at >= s.size && at > blockSize {
 				note(at)
 			} else if broken != nil {
 				note(broken.at)
