@@ -48,15 +48,21 @@ func (s *Store) write(ctx context.Context, encode func(*encoder)) error {
 	}
 }
 
+// maxYields keeps a steady stream of new callers from putting a flush off.
+const maxYields = 8
+
 func (s *Store) lead(g *group) error {
 	defer s.leaders.Done()
 	s.flushing.Lock()
-	if s.crowded {
-		// The callers that the last flush has just woken are likely to come back.
-		// Letting them run first spares them a flush of waiting, and needs no timer.
-		runtime.Gosched()
-	}
 	s.queue.Lock()
+	// The callers that the last flush has just woken are likely to come back. Letting
+	// them run, while more arrive, spares them a flush of waiting and needs no timer.
+	for seen, yields := 0, 0; s.crowded && seen < g.members && yields < maxYields; yields++ {
+		seen = g.members
+		s.queue.Unlock()
+		runtime.Gosched()
+		s.queue.Lock()
+	}
 	s.next, g.err = nil, s.failed
 	s.queue.Unlock()
 	s.crowded = g.members > 1

@@ -98,9 +98,19 @@ func (s state) list() []offsetstore.Position {
 	for _, t := range s {
 		n += t.count
 	}
-	positions := slices.Grow([]offsetstore.Position(nil), n)
+	if n == 0 {
+		return nil
+	}
+	positions, i := make([]offsetstore.Position, n), 0
 	s.each(func(topic string, partition int32, e entry) {
-		positions = append(positions, e.position(topic, partition))
+		// Field by field: a slice this large starts the collector, which makes each
+		// pointer written cost more, and most positions need only one.
+		p := &positions[i]
+		p.Topic, p.Partition, p.Offset = topic, partition, e.offset
+		if e.extra != noExtra {
+			p.TopicID, p.Metadata = e.extra.topicID, e.extra.metadata
+		}
+		i++
 	})
 	return positions
 }

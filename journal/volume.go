@@ -42,7 +42,7 @@ type file interface {
 
 type osVolume struct {
 	dir     *disk.Dir
-	checked time.Time // the directory's modification time at the last full check
+	checked fs.FileInfo // the directory at the last full check
 }
 
 type osFile struct{ *os.File }
@@ -89,10 +89,15 @@ func (v *osVolume) remove(name string) error {
 func (v *osVolume) syncDir() error { return disk.SyncDir(v.dir.Path) }
 
 func (v *osVolume) check(writing file) error {
+	// Neither the lock nor the journal can go without changing the directory. Looking
+	// only at that is cheaper, and asking for the journal's times would make Linux
+	// update them on the next write.
+	if dir, err := os.Stat(v.dir.Path); err == nil && os.SameFile(dir, v.checked) && dir.ModTime().Equal(v.checked.ModTime()) {
+		return nil
+	}
+	started := time.Now()
 	dir, err := v.dir.Held()
-	// The file itself is looked at only while the directory has changed lately:
-	// asking for its times makes Linux update them on the next write.
-	if err != nil || dir.ModTime().Equal(v.checked) {
+	if err != nil {
 		return err
 	}
 	named, err := os.Lstat(v.path(fileName))
@@ -103,8 +108,12 @@ func (v *osVolume) check(writing file) error {
 		return fmt.Errorf("%s was replaced while it was open", v.path(fileName))
 	}
 	// Two changes within one tick of the file system's clock have the same time.
-	if time.Since(dir.ModTime()) > 50*time.Millisecond {
-		v.checked = dir.ModTime()
+	tick := 25 * time.Millisecond
+	if dir.ModTime().Nanosecond() == 0 {
+		tick = 3 * time.Second // it may keep only whole seconds, or even ones
+	}
+	if started.Sub(dir.ModTime()) > tick {
+		v.checked = dir
 	}
 	return nil
 }
