@@ -7,17 +7,36 @@ require (
 	github.com/offsetstore/offsetstore v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go/pkg/kmsg v1.15.1
-	golang.org/x/sys v0.47.0
+	golang.org/x/sys v0.50.0
 )
 
 require (
-	github.com/klauspost/compress v1.20.3 // indirect
+	github.com/dustin/go-humanize v1.1.0 // indirect
+	github.com/google/uuid v1.6.0 // indirect
+	github.com/jackc/pgpassfile v1.0.0 // indirect
+	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
+	github.com/jackc/pgx/v5 v5.13.0 // indirect
+	github.com/jackc/puddle/v2 v2.2.3 // indirect
+	github.com/klauspost/compress v1.20.4 // indirect
+	github.com/mattn/go-isatty v0.0.24 // indirect
+	github.com/ncruces/go-strftime v1.1.0 // indirect
 	github.com/pierrec/lz4/v4 v4.1.33 // indirect
+	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
+	golang.org/x/sync v0.25.0 // indirect
+	golang.org/x/text v0.41.0 // indirect
+	modernc.org/libc v1.80.1 // indirect
+	modernc.org/mathutil v1.7.1 // indirect
+	modernc.org/memory v1.12.1 // indirect
+	modernc.org/sqlite v1.63.0 // indirect
 )
 
 require (
+	github.com/IBM/sarama v1.62.0
 	github.com/gofrs/flock v0.13.1 // indirect
 	github.com/offsetstore/offsetstore/franzstore v0.0.0-00010101000000-000000000000
+	github.com/offsetstore/offsetstore/kafkagostore v0.0.0-00010101000000-000000000000
+	github.com/offsetstore/offsetstore/saramastore v0.0.0-00010101000000-000000000000
+	github.com/segmentio/kafka-go v0.4.51
 	github.com/twmb/franz-go v1.22.3
 	github.com/twmb/franz-go/pkg/kadm v1.20.0
 	github.com/twmb/franz-go/pkg/kfake v0.0.0-20260918054303-01f206a7e32c
@@ -28,3 +47,7 @@ require (
 replace github.com/offsetstore/offsetstore => ../
 
 replace github.com/offsetstore/offsetstore/franzstore => ../franzstore
+
+replace github.com/offsetstore/offsetstore/saramastore => ../saramastore
+
+replace github.com/offsetstore/offsetstore/kafkagostore => ../kafkagostore

@@ -1,0 +1,3 @@
+package kafkagostore
+
+import _ "github.com/segmentio/kafka-go"

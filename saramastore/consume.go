@@ -1,0 +1,3 @@
+package saramastore
+
+import _ "github.com/IBM/sarama"
