@@ -25,6 +25,12 @@ type config struct {
 	Workers       int
 	ReadCommitted bool
 	Checkpoint    checkpoint.Config
+
+	Group          string
+	SingleMember   bool
+	Mirror         string
+	SessionTimeout time.Duration // 0 means the client's default; heartbeats come at a fraction of it
+	Cooperative    bool          // otherwise rebalances are eager
 }
 
 type handler func(context.Context, record) error
@@ -36,8 +42,27 @@ type client struct {
 	// poll is the client's own loop, which saves nothing. It reads from the
 	// start until ctx ends.
 	poll func(ctx context.Context, cfg config, handle handler) error
+	// lacks gives the reason for each capability that the client does not have.
+	lacks map[string]string
 }
 
+// The capabilities that a client may lack.
+const (
+	cooperative   = "cooperative"
+	topicIDs      = "topic IDs"
+	readCommitted = "read committed"
+	truncation    = "truncation"
+)
+
+// need skips the test if its client lacks a capability.
+func (s *scene) need(capability string) {
+	s.Helper()
+	if reason, lacking := s.client.lacks[capability]; lacking {
+		s.Skipf("%s lacks %q: %s", s.client.name, capability, reason)
+	}
+}
+
+// clients is extended by the other clients' files.
 var clients = []client{
 	{name: "franz-go", consume: franzConsume, poll: franzPoll},
 }
