@@ -48,7 +48,7 @@ func start(t testing.TB, dir string) *Broker {
 }
 
 func (b *Broker) open() {
-	cluster, err := kfake.NewCluster(kfake.Ports(b.port), kfake.DataDir(b.dir))
+	cluster, err := kfake.NewCluster(kfake.Ports(b.port), kfake.DataDir(b.dir), kfake.GroupMinSessionTimeout(time.Second))
 	require.NoError(b.t, err)
 	b.Cluster = cluster
 	cluster.ControlKey(kmsg.Fetch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
@@ -120,6 +120,15 @@ func Records(topic string, partition int32, n int) []*kgo.Record {
 // Fill appends n [Records] to a partition.
 func (b *Broker) Fill(topic string, partition int32, n int) {
 	b.Produce(Records(topic, partition, n)...)
+}
+
+// Spread appends n [Records] in all, to so many partitions in turn.
+func (b *Broker) Spread(topic string, partitions int32, n int) {
+	records := Records(topic, 0, n)
+	for i, r := range records {
+		r.Partition = int32(i) % partitions
+	}
+	b.Produce(records...)
 }
 
 // Produce appends records, each to the partition that it names.
