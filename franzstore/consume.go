@@ -4,6 +4,7 @@ package franzstore
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -11,6 +12,7 @@ import (
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/internal/consume"
+	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
 // Config says what to consume, and how.
@@ -18,10 +20,25 @@ type Config struct {
 	// Topics are read whole, with the partitions that are added later.
 	Topics []string
 
-	// Client holds the brokers, TLS, SASL, isolation level, fetch sizes and so
-	// on. Options that choose what to consume or a group are refused, and those
-	// that choose where to start have no effect: see Checkpoint.OnMissing.
+	// Client holds the brokers, TLS, SASL, isolation level, fetch sizes, the
+	// group's balancers and timeouts, and so on. Options that name topics or a
+	// group are refused. Those that choose where to start, commit, or listen to
+	// rebalances have no effect. In a group, two clients are made from them.
 	Client []kgo.Opt
+
+	// Group shares the partitions among the members of a Kafka consumer group.
+	// The positions stay in the store, which all members must share and which
+	// must be an [offsetstore.Claimer]. With "" this consumer reads them all.
+	Group string
+
+	// SingleMember states that Group never has a second member, not even during
+	// a deployment. Any store is then accepted.
+	SingleMember bool
+
+	// Mirror is a Kafka group ID, usually Group, to which stored offsets are
+	// also committed, so that lag dashboards see them. That is best effort: a
+	// failure is logged, and the offsets are never read back.
+	Mirror string
 
 	// Workers is how many handlers may run at once; 0 means 1. Records with the
 	// same key are handled one after the other, in their partition's order.
@@ -43,7 +60,27 @@ type Config struct {
 // and waited for. A position that the log does not hold is an error, unless
 // Checkpoint.OnOutOfRange says otherwise.
 func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle func(context.Context, *kgo.Record) error) error {
-	shared := consume.Config{Topics: cfg.Topics, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint}
+	return cfg.run(func(shared consume.Config, src *source) error {
+		return consume.Run(ctx, store, shared, src, handle)
+	})
+}
+
+// ConsumeTx is [Consume] with exactly-once delivery into the store's database.
+// handle gets up to 256 records of one partition, in order, and a transaction.
+// Its writes through tx and the new position commit together or not at all. It
+// must not commit tx, and may get a batch again, so it should change nothing else.
+//
+// Workers partitions are handled at once. An error or a panic undoes the batch
+// and is returned; a lost connection is retried. Cancelling ctx gives running
+// batches 5 s to commit.
+func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error) error {
+	return cfg.run(func(shared consume.Config, src *source) error {
+		return consume.RunTx(ctx, store, shared, src, handle)
+	})
+}
+
+func (cfg Config) run(loop func(consume.Config, *source) error) error {
+	shared := consume.Config{Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint}
 	if err := shared.Check(); err != nil {
 		return fmt.Errorf("franzstore: %w", err)
 	}
@@ -52,5 +89,5 @@ func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle fu
 		return fmt.Errorf("franzstore: %w", err)
 	}
 	defer src.close()
-	return consume.Run(ctx, store, shared, src, handle)
+	return loop(shared, src)
 }

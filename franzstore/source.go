@@ -22,6 +22,7 @@ import (
 // records are matched to their readers before the set can change.
 type source struct {
 	cluster
+	coordinator
 	ctx    context.Context
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
@@ -53,6 +54,7 @@ func newSource(opts []kgo.Opt) (*source, error) {
 		return nil, fmt.Errorf("%w: Client: %w", offsetstore.ErrInvalid, err)
 	}
 	s := &source{cluster: cluster{client}, stopPoll: func() {}, readers: map[consume.Key]*reader{}, topicIDs: map[string]string{}}
+	s.coordinator = coordinator{opts: opts, outsider: client}
 	s.noChange.L = &s.waiting
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.tasks.Go(func() {
@@ -68,10 +70,13 @@ func newSource(opts []kgo.Opt) (*source, error) {
 func checkOptions(client *kgo.Client) error {
 	group, _ := client.OptValue(kgo.ConsumerGroup).(string)
 	shareGroup, _ := client.OptValue(kgo.ShareGroup).(string)
+	serverSide, _ := client.OptValue(kgo.ServerSideBalancer).(bool)
 	regex, _ := client.OptValue(kgo.ConsumeRegex).(bool)
 	switch {
 	case group != "" || shareGroup != "":
-		return errors.New("kgo.ConsumerGroup and kgo.ShareGroup would keep the positions in Kafka")
+		return errors.New("name the group in Group; kgo.ConsumerGroup and kgo.ShareGroup would keep the positions in Kafka")
+	case serverSide:
+		return errors.New("kgo.ServerSideBalancer is not supported; use the classic group protocol")
 	case regex || len(client.GetConsumeTopics()) > 0:
 		return errors.New("name the topics in Topics, not with kgo.ConsumeTopics, ConsumePartitions or ConsumeRegex")
 	}

@@ -23,15 +23,19 @@ import (
 
 // Config is the part of an adapter's Config that does not concern its client.
 type Config struct {
-	Topics     []string
-	Workers    int
-	Checkpoint checkpoint.Config
+	Topics       []string
+	Group        string
+	SingleMember bool
+	Mirror       string
+	Workers      int
+	Checkpoint   checkpoint.Config
 }
 
 const (
 	watchInterval  = 2 * time.Second
 	requestTimeout = 10 * time.Second
 	storePatience  = 10 * time.Second // how long a store that a run depends on may fail
+	serverPatience = time.Minute      // and a shared one, whose server may be restarting
 	grace          = 5 * time.Second  // for handlers to finish when a run ends in good order
 	maxAssigning   = 32               // bounds the store's connections at a start or rebalance
 )
@@ -41,6 +45,8 @@ func (cfg Config) Check() error {
 	switch {
 	case len(cfg.Topics) == 0:
 		return fmt.Errorf("%w: Topics is empty", offsetstore.ErrInvalid)
+	case cfg.SingleMember && cfg.Group == "":
+		return fmt.Errorf("%w: SingleMember is set without a Group", offsetstore.ErrInvalid)
 	case cfg.Workers < 0:
 		return fmt.Errorf("%w: Workers is negative", offsetstore.ErrInvalid)
 	}
@@ -55,7 +61,12 @@ func (cfg Config) Check() error {
 type loop[R any] struct {
 	cfg     Config
 	src     Source[R]
+	store   offsetstore.Store
+	claims  bool // the store is a Claimer
 	handle  func(context.Context, R) error
+	tx      *transactor[R] // in place of handle
+	mirror  *mirror
+	member  *member[R] // used by watch's goroutine alone
 	cp      *checkpoint.Checkpointer
 	log     *warner
 	bounds  *sharedBounds
@@ -68,6 +79,7 @@ type loop[R any] struct {
 
 	assigning chan struct{}
 	owners    sync.WaitGroup
+	telling   sync.Mutex // keeps the calls of OnCommit apart
 
 	mu      sync.Mutex
 	owned   map[Key]*owner
@@ -81,13 +93,19 @@ func Run[R any](ctx context.Context, store offsetstore.Store, cfg Config, src So
 	if handle == nil {
 		return fmt.Errorf("%w: the handler is nil", offsetstore.ErrInvalid)
 	}
-	cfg.Topics = slices.Compact(slices.Sorted(slices.Values(cfg.Topics)))
-	l := &loop[R]{
-		cfg: cfg, src: src, handle: handle, caller: ctx,
-		log:       &warner{logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default())},
-		assigning: make(chan struct{}, maxAssigning),
-		owned:     map[Key]*owner{},
+	return (&loop[R]{cfg: cfg, src: src, store: store, handle: handle}).consume(ctx)
+}
+
+func (l *loop[R]) consume(ctx context.Context) error {
+	cfg, src, store := l.cfg, l.src, l.store
+	if _, l.claims = store.(offsetstore.Claimer); cfg.Group != "" && !l.claims && !cfg.SingleMember {
+		return fmt.Errorf("%w: group %q needs a store that all members share and that fences old owners (an offsetstore.Claimer, such as sqlstore), "+
+			"or records are skipped and repeated when partitions move; set SingleMember if the group never has a second member",
+			offsetstore.ErrInvalid, cfg.Group)
 	}
+	l.cfg.Topics = slices.Compact(slices.Sorted(slices.Values(cfg.Topics)))
+	l.caller, l.owned, l.assigning = ctx, map[Key]*owner{}, make(chan struct{}, maxAssigning)
+	l.log = &warner{logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default())}
 	var stop, abort context.CancelFunc
 	l.ctx, stop = context.WithCancel(ctx)
 	l.unfailed, abort = context.WithCancel(context.WithoutCancel(ctx))
@@ -102,13 +120,24 @@ func Run[R any](ctx context.Context, store offsetstore.Store, cfg Config, src So
 		return err
 	}
 	l.workers = startWorkers[R](cfg.Workers)
+	var mirroring sync.WaitGroup
+	if cfg.Mirror != "" {
+		l.mirror = &mirror{to: src, group: cfg.Mirror, log: l.log, turn: make(chan struct{}, 1), unsent: map[Key]int64{}}
+		mirroring.Go(func() { l.mirror.run(l.ctx) })
+	}
 
 	l.watch()
 
+	l.allOwners() // waits for a take that began before the end; later ones start nothing
 	l.owners.Wait()
 	l.workers.stop()
 	l.bounds.wait()
 	err = l.cp.Close(l.ctx)
+	mirroring.Wait()
+	l.mirror.flush()
+	if l.member != nil {
+		l.member.leave()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return valid.Join([]error{l.err, err})
@@ -125,6 +154,15 @@ func (l *loop[R]) fail(err error) {
 // committed sees every write to the store.
 func (l *loop[R]) committed(positions []offsetstore.Position, err error) {
 	switch {
+	case err == nil:
+		for _, p := range positions {
+			if o := l.owner(Key{p.Topic, p.Partition}); o != nil {
+				l.mirror.note(o.key, p.Offset)
+				if a := o.getCurrent(); a != nil {
+					a.stored.Store(p.Offset)
+				}
+			}
+		}
 	case errors.Is(err, offsetstore.ErrFenced):
 		for _, p := range positions {
 			if o := l.owner(Key{p.Topic, p.Partition}); o != nil {
@@ -135,6 +173,8 @@ func (l *loop[R]) committed(positions []offsetstore.Position, err error) {
 		l.fail(err)
 	}
 	if tell := l.cfg.Checkpoint.OnCommit; tell != nil {
+		l.telling.Lock()
+		defer l.telling.Unlock()
 		tell(positions, err)
 	}
 }

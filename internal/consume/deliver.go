@@ -25,9 +25,9 @@ const chunkSize = 256
 // started are still handled, for a grace period, and later ones are not. The
 // position then has no holes behind it, so nothing is repeated or lost.
 type delivery[R any] struct {
-	l    *loop[R]
-	key  Key
-	part *checkpoint.Partition
+	l   *loop[R]
+	key Key
+	*assignment
 
 	ctx          context.Context // the run
 	handlers     context.Context // once it has ended, no record starts
@@ -42,23 +42,23 @@ type delivery[R any] struct {
 	finished atomic.Int64 // records that the workers have handled
 }
 
-// saveError is a failure to save ahead.
+// saveError is a failure of a write that delivery waits for.
 type saveError struct{ error }
 
 func (e saveError) Unwrap() error { return e.error }
 
-func (l *loop[R]) newDelivery(ctx context.Context, key Key, part *checkpoint.Partition) *delivery[R] {
-	d := &delivery[R]{l: l, key: key, part: part, ctx: ctx, started: -1}
+func (l *loop[R]) newDelivery(ctx context.Context, key Key, a *assignment) *delivery[R] {
+	d := &delivery[R]{l: l, key: key, assignment: a, ctx: ctx, started: -1}
 	d.idle.L = &d.mu
 	parent := l.ctx
-	if l.cfg.Checkpoint.AtMostOnce {
-		parent = l.unfailed // a record that is cut short would be lost
+	if l.cfg.Checkpoint.AtMostOnce || l.tx != nil {
+		parent = l.unfailed // a record that is cut short would be lost, and a batch undone
 	}
 	d.handlers, d.stopHandlers = context.WithCancel(parent)
 	context.AfterFunc(ctx, func() {
 		// Under at-most-once a record that is left out is lost, so the grace lasts
 		// as long as handlers keep finishing.
-		for part.Err() == nil {
+		for a.part.Err() == nil {
 			before := d.finished.Load()
 			if !sleep(d.handlers, grace) || !l.cfg.Checkpoint.AtMostOnce || d.finished.Load() == before {
 				break
@@ -72,7 +72,25 @@ func (l *loop[R]) newDelivery(ctx context.Context, key Key, part *checkpoint.Par
 	return d
 }
 
+// next returns where the partition would resume.
+func (d *delivery[R]) next() int64 {
+	if d.l.tx != nil {
+		return d.stored.Load()
+	}
+	return d.part.Next()
+}
+
+func (d *delivery[R]) seek(ctx context.Context, offset int64) error {
+	if d.l.tx != nil {
+		return d.transact(ctx, nil, offset)
+	}
+	return d.part.Seek(ctx, offset)
+}
+
 func (d *delivery[R]) deliver(batch Batch[R]) error {
+	if d.l.tx != nil {
+		return d.deliverTx(batch)
+	}
 	size, deliver := chunkSize, d.dispatch
 	if cfg := d.l.cfg.Checkpoint; cfg.AtMostOnce {
 		size, deliver = min(chunkSize, cmp.Or(cfg.MaxInFlight, chunkSize)), d.saveAndDispatch

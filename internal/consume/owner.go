@@ -24,7 +24,7 @@ type owner struct {
 	done chan struct{}
 
 	mu      sync.Mutex
-	current *assignment // nil between runs
+	current *assignment // nil between runs; the loop's last one stays, for its commit
 }
 
 // assignment is what others need to know of a run, to end it.
@@ -32,6 +32,7 @@ type assignment struct {
 	part      *checkpoint.Partition
 	topicID   string
 	interrupt context.CancelCauseFunc
+	stored    atomic.Int64 // the offset that this run last found or put in the store
 }
 
 func (o *owner) setCurrent(a *assignment) {
@@ -44,6 +45,14 @@ func (o *owner) getCurrent() *assignment {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.current
+}
+
+// lose keeps any further write from starting.
+func (o *owner) lose() {
+	if a := o.getCurrent(); a != nil {
+		a.part.Lose()
+	}
+	o.stop(errLost)
 }
 
 func (o *owner) interruptIfEnded() {
@@ -110,9 +119,13 @@ func (l *loop[R]) own(o *owner, impatient bool, ready <-chan struct{}, tried fun
 	defer tried()
 	const firstPause = 50 * time.Millisecond
 	var storeDown time.Time // since when the store has been failing
-	for pause := firstPause; ; pause = min(2*pause, watchInterval) {
+	patience := storePatience
+	if l.claims {
+		patience = serverPatience
+	}
+	for pause, again := firstPause, false; ; pause, again = min(2*pause, watchInterval), true {
 		began := time.Now()
-		part, topicID, err := l.assign(o)
+		part, topicID, err := l.assign(o, again)
 		storeFailed := err != nil && !errors.As(err, new(brokerError))
 		if err == nil {
 			tried()
@@ -132,10 +145,13 @@ func (l *loop[R]) own(o *owner, impatient bool, ready <-chan struct{}, tried fun
 			storeDown = time.Now()
 		}
 
-		switch {
+		switch fenced := errors.Is(err, offsetstore.ErrFenced); {
 		case o.ctx.Err() != nil:
 			return
-		case isPermanent(err), errors.Is(err, offsetstore.ErrFenced), storeFailed && (impatient || time.Since(storeDown) > storePatience):
+		case fenced && l.cfg.Group != "":
+			storeDown = time.Time{}
+			l.log.warn("another member or an operator wrote a position; resuming from the store if the partition is still ours", o.key.Topic, err)
+		case isPermanent(err), fenced, storeFailed && (impatient || time.Since(storeDown) > patience):
 			l.fail(err)
 			return
 		case storeFailed:
@@ -151,12 +167,17 @@ func (l *loop[R]) own(o *owner, impatient bool, ready <-chan struct{}, tried fun
 }
 
 // assign reads or claims the position, and checks it against the log.
-func (l *loop[R]) assign(o *owner) (part *checkpoint.Partition, topicID string, err error) {
+func (l *loop[R]) assign(o *owner, again bool) (part *checkpoint.Partition, topicID string, err error) {
 	select {
 	case l.assigning <- struct{}{}:
 		defer func() { <-l.assigning }()
 	case <-o.ctx.Done():
 		return nil, "", o.ctx.Err()
+	}
+	if again && l.cfg.Group != "" {
+		if err := l.confirm(o.ctx); err != nil {
+			return nil, "", err
+		}
 	}
 	ctx, cancel := context.WithTimeout(o.ctx, 3*requestTimeout)
 	defer cancel()
@@ -183,26 +204,28 @@ func (l *loop[R]) assign(o *owner) (part *checkpoint.Partition, topicID string, 
 func (l *loop[R]) run(o *owner, part *checkpoint.Partition, topicID string, ready <-chan struct{}) (progressed bool, err error) {
 	ctx, interrupt := context.WithCancelCause(o.ctx)
 	defer interrupt(nil)
-	o.setCurrent(&assignment{part, topicID, interrupt})
-	defer o.setCurrent(nil)
-	start := part.Next()
+	a, start := &assignment{part: part, topicID: topicID, interrupt: interrupt}, part.Next()
+	a.stored.Store(start)
+	o.setCurrent(a)
+	l.mirror.note(o.key, start)
 
-	d := l.newDelivery(ctx, o.key, part)
+	d := l.newDelivery(ctx, o.key, a)
 	select {
 	case <-ready:
-		interrupt(l.read(d, topicID))
+		interrupt(l.read(d))
 	case <-ctx.Done():
 	}
 	d.finish()
 	err = context.Cause(ctx)
-	progressed = part.Next() != start
+	progressed = d.next() != start
 
-	if truncated := (Truncated{}); errors.As(err, &truncated) && truncated.At < part.Next() {
-		err = l.rewind(o.key, part, truncated)
+	if truncated := (Truncated{}); errors.As(err, &truncated) && truncated.At < d.next() {
+		err = l.rewind(d, truncated)
 	}
 	if l.ctx.Err() != nil || isPermanent(err) {
 		return progressed, err // the last commit takes all partitions together
 	}
+	defer o.setCurrent(nil)
 	if revokeErr := part.Revoke(ctx); errors.Is(revokeErr, offsetstore.ErrFenced) {
 		err = revokeErr
 	}
@@ -210,13 +233,13 @@ func (l *loop[R]) run(o *owner, part *checkpoint.Partition, topicID string, read
 }
 
 // read returns why it stopped.
-func (l *loop[R]) read(d *delivery[R], topicID string) error {
-	reader, err := l.src.Open(d.ctx, d.key, topicID, d.part.Next())
+func (l *loop[R]) read(d *delivery[R]) error {
+	reader, err := l.src.Open(d.ctx, d.key, d.topicID, d.next())
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
-	for next := d.part.Next(); ; {
+	for next := d.next(); ; {
 		batch, err := reader.Read(d.ctx)
 		if n := len(batch.Records); err == nil && n > 0 {
 			if first := l.src.Offset(batch.Records[0]); first < next {
@@ -236,15 +259,15 @@ func (l *loop[R]) read(d *delivery[R], topicID string) error {
 
 // rewind handles a log that lost records which were already handled. It may have
 // grown past the position again, so its bounds would not show the loss.
-func (l *loop[R]) rewind(key Key, part *checkpoint.Partition, truncated Truncated) error {
+func (l *loop[R]) rewind(d *delivery[R], truncated Truncated) error {
 	if policy := l.cfg.Checkpoint.OnOutOfRange; policy != checkpoint.Earliest && policy != checkpoint.Latest {
-		return &offsetstore.Error{Op: "consume", Topic: key.Topic, Partition: key.Partition, Err: fmt.Errorf(
+		return &offsetstore.Error{Op: "consume", Topic: d.key.Topic, Partition: d.key.Partition, Err: fmt.Errorf(
 			"%w: %w, below the position %d; save offset %d before you restart, or set OnOutOfRange to Earliest or Latest",
-			checkpoint.ErrOutOfRange, truncated, part.Next(), truncated.At)}
+			checkpoint.ErrOutOfRange, truncated, d.next(), truncated.At)}
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.ctx), storePatience)
 	defer cancel()
-	if err := part.Seek(ctx, truncated.At); err != nil && !errors.Is(err, checkpoint.ErrRevoked) && !errors.Is(err, offsetstore.ErrFenced) {
+	if err := d.seek(ctx, truncated.At); err != nil && !errors.Is(err, checkpoint.ErrRevoked) && !errors.Is(err, offsetstore.ErrFenced) {
 		return Fatal{fmt.Errorf("%w, and the position could not be moved there: %w", truncated, err)}
 	}
 	return truncated

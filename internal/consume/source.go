@@ -32,6 +32,7 @@ type Cluster interface {
 // Source is a Kafka client, whose records have type R.
 type Source[R any] interface {
 	Cluster
+	Coordinator
 	// Open starts to read at exactly offset. A partition has one Reader at a time.
 	Open(ctx context.Context, key Key, topicID string, offset int64) (Reader[R], error)
 	Offset(record R) int64

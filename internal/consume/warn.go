@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"context"
 	"log/slog"
 	"sync"
 	"time"
@@ -26,11 +27,15 @@ func (w *warner) warn(message, topic string, err error) {
 		w.last[key] = time.Now()
 	}
 	w.mu.Unlock()
-	switch {
-	case recent:
-	case err == nil:
-		w.logger.Warn("offsetstore: "+message, "topic", topic)
-	default:
-		w.logger.Warn("offsetstore: "+message, "topic", topic, "error", err)
+	if recent {
+		return
 	}
+	var attrs []slog.Attr
+	if topic != "" {
+		attrs = append(attrs, slog.String("topic", topic))
+	}
+	if err != nil {
+		attrs = append(attrs, slog.Any("error", err))
+	}
+	w.logger.LogAttrs(context.Background(), slog.LevelWarn, "offsetstore: "+message, attrs...)
 }

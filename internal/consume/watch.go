@@ -39,7 +39,8 @@ func (l *loop[R]) watch() {
 	}
 }
 
-// reconcile makes the owners match the partitions that exist.
+// reconcile makes the owners match the partitions that exist, or leaves that to
+// the group.
 func (l *loop[R]) reconcile(topics map[string]Topic) {
 	var added, gone []Key
 	l.mu.Lock()
@@ -49,7 +50,7 @@ func (l *loop[R]) reconcile(topics map[string]Topic) {
 		maps.Copy(l.initial, topics)
 	}
 	for key, o := range l.owned {
-		if topic, exists := topics[key.Topic]; exists && key.Partition >= topic.Partitions {
+		if topic, exists := topics[key.Topic]; exists && key.Partition >= topic.Partitions && l.cfg.Group == "" {
 			gone = append(gone, key)
 		} else if exists {
 			o.interruptUnless(topic.ID)
@@ -69,8 +70,13 @@ func (l *loop[R]) reconcile(topics map[string]Topic) {
 			l.log.warn("the topic does not exist; waiting for it", name, nil)
 		}
 	}
-	l.drop(gone, errRevoked)
-	l.take(added, first)
+	switch {
+	case l.cfg.Group == "":
+		l.drop(gone, errRevoked)
+		l.take(added, first)
+	case first:
+		l.member = l.join()
+	}
 }
 
 // isNew reports whether the partition did not exist when the loop started.

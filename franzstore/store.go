@@ -1,0 +1,194 @@
+package franzstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/valid"
+)
+
+// Store is a consumer group's own committed offsets, those that Kafka keeps in
+// __consumer_offsets, as an [offsetstore.Store]. It is for reading them and for
+// moving positions in and out. Kafka cannot keep all that other stores do:
+//
+//   - TopicID is dropped. Metadata is kept.
+//   - Offsets expire once the group has been empty for offsets.retention.minutes
+//     (seven days by default), and go when their topic is deleted.
+//   - Only partitions that exist can be written, and only while the group has no
+//     members. A batch is not all-or-nothing.
+//   - There are no claims, and durability is that of the cluster's replication.
+type Store struct {
+	client *kgo.Client
+	group  string
+	closed atomic.Bool
+}
+
+var _ offsetstore.Store = (*Store)(nil)
+
+// NewStore returns the offsets of group. It makes no request. The client stays
+// the caller's, and need not consume anything.
+func NewStore(client *kgo.Client, group string) (*Store, error) {
+	if client == nil || group == "" {
+		return nil, fmt.Errorf("franzstore: %w: a Store needs a client and a group", offsetstore.ErrInvalid)
+	}
+	return &Store{client: client, group: group}, nil
+}
+
+// callTimeout bounds Load and Save, which have no context.
+const callTimeout = 30 * time.Second
+
+// Load implements [offsetstore.OffsetStore].
+func (s *Store) Load(topic string, partition int32) (*int64, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	p, err := s.Get(ctx, topic, partition)
+	if p == nil {
+		return nil, err
+	}
+	return &p.Offset, nil
+}
+
+// Save implements [offsetstore.OffsetStore].
+func (s *Store) Save(topic string, partition int32, offset int64) error {
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	return s.Commit(ctx, offsetstore.Position{Topic: topic, Partition: partition, Offset: offset})
+}
+
+// Get implements [offsetstore.Store].
+func (s *Store) Get(ctx context.Context, topic string, partition int32) (*offsetstore.Position, error) {
+	if err := cmp.Or(s.usable(ctx), valid.Key(topic, partition)); err != nil {
+		return nil, fail("load", topic, partition, err)
+	}
+	want := kmsg.NewOffsetFetchRequestGroupTopic()
+	want.Topic, want.Partitions = topic, []int32{partition}
+	positions, failures, err := s.fetch(ctx, "load", []kmsg.OffsetFetchRequestGroupTopic{want})
+	switch {
+	case err != nil:
+		return nil, fail("load", topic, partition, err)
+	case len(failures) > 0 && s.isGone(ctx, topic, partition, failures[0]):
+		return nil, nil
+	case len(failures) > 0:
+		return nil, failures[0]
+	case len(positions) == 0:
+		return nil, nil
+	}
+	return &positions[0], nil
+}
+
+// List implements [offsetstore.Store]. Kafka leaves out the topics that the
+// client may not describe.
+func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err error) {
+	var failures []error
+	if err = s.usable(ctx); err == nil {
+		positions, failures, err = s.fetch(ctx, "list", nil)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("offsetstore: list group %q: %w", s.group, err)
+	}
+	valid.Sort(positions)
+	return positions, valid.Join(failures)
+}
+
+func (s *Store) fetch(ctx context.Context, op string, topics []kmsg.OffsetFetchRequestGroupTopic) (positions []offsetstore.Position, failures []error, err error) {
+	group := kmsg.NewOffsetFetchRequestGroup()
+	group.Group, group.Topics = s.group, topics
+	req := kmsg.NewPtrOffsetFetchRequest()
+	req.Groups, req.RequireStable = append(req.Groups, group), true
+	resp, err := req.RequestWith(ctx, s.client)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(resp.Groups) != 1 {
+		return nil, nil, cmp.Or(kerr.ErrorForCode(resp.ErrorCode), errNoResult)
+	}
+	switch err := kerr.ErrorForCode(resp.Groups[0].ErrorCode); {
+	case errors.Is(err, kerr.GroupIDNotFound):
+		return nil, nil, nil
+	case err != nil:
+		return nil, nil, err
+	case topics != nil && len(resp.Groups[0].Topics) == 0:
+		return nil, nil, errNoResult
+	}
+	for _, t := range resp.Groups[0].Topics {
+		for _, p := range t.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				failures = append(failures, fail(op, t.Topic, p.Partition, err))
+			} else if p.Offset >= 0 {
+				position := offsetstore.Position{Topic: t.Topic, Partition: p.Partition, Offset: p.Offset}
+				if p.Metadata != nil {
+					position.Metadata = *p.Metadata
+				}
+				positions = append(positions, position)
+			}
+		}
+	}
+	return positions, failures, nil
+}
+
+// isGone reports whether err only says that the partition does not exist, and
+// the cluster agrees.
+func (s *Store) isGone(ctx context.Context, topic string, partition int32, err error) bool {
+	if !errors.Is(err, kerr.UnknownTopicOrPartition) && !errors.Is(err, kerr.UnknownTopicID) {
+		return false
+	}
+	topics, err := cluster{s.client}.Topics(ctx, []string{topic})
+	return err == nil && partition >= topics[topic].Partitions
+}
+
+// Commit implements [offsetstore.Store]. It fails with [offsetstore.ErrLocked]
+// while the group has members.
+func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) error {
+	if err := s.usable(ctx); err != nil {
+		return failAll(positions, err)
+	}
+	if err := valid.Batch(positions, failSave); err != nil || len(positions) == 0 {
+		return err
+	}
+	return commitOffsets(ctx, s.client, s.group, nobody, valid.LastWins(positions))
+}
+
+// Delete implements [offsetstore.Store].
+func (s *Store) Delete(ctx context.Context, topic string, partition int32) error {
+	if err := cmp.Or(s.usable(ctx), valid.Key(topic, partition)); err != nil {
+		return fail("delete", topic, partition, err)
+	}
+	req := kmsg.NewPtrOffsetDeleteRequest()
+	req.Group = s.group
+	req.Topics = []kmsg.OffsetDeleteRequestTopic{{Topic: topic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: partition}}}}
+	resp, err := req.RequestWith(ctx, s.client)
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+		for _, t := range resp.Topics {
+			for _, p := range t.Partitions {
+				err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
+			}
+		}
+	}
+	if err == nil || errors.Is(err, kerr.GroupIDNotFound) || s.isGone(ctx, topic, partition, err) {
+		return nil
+	}
+	return fail("delete", topic, partition, explainActive(s.group, err))
+}
+
+// Close implements [offsetstore.Store], and leaves the client open.
+func (s *Store) Close() error {
+	s.closed.Store(true)
+	return nil
+}
+
+func (s *Store) usable(ctx context.Context) error {
+	if s.closed.Load() {
+		return offsetstore.ErrClosed
+	}
+	return ctx.Err()
+}
