@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"database/sql"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -9,6 +10,7 @@ import (
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore"
+	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
 // record and config are what all clients have in common.
@@ -35,10 +37,14 @@ type config struct {
 
 type handler func(context.Context, record) error
 
+type txHandler = func(context.Context, *sql.Tx, []record) error
+
 type client struct {
 	name string
 	// consume calls the adapter's Consume, with a nil handler if handle is nil.
 	consume func(ctx context.Context, store offsetstore.Store, cfg config, handle handler) error
+	// consumeTx calls the adapter's ConsumeTx, likewise.
+	consumeTx func(ctx context.Context, store *sqlstore.Store, cfg config, handle txHandler) error
 	// poll is the client's own loop, which saves nothing. It reads from the
 	// start until ctx ends.
 	poll func(ctx context.Context, cfg config, handle handler) error
