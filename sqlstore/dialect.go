@@ -1,0 +1,95 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/offsetstore/offsetstore"
+)
+
+// dialect is what differs between the databases. Statements that they share
+// bring in $1, $2 and so on in order, since some SQLite drivers number
+// parameters by first appearance.
+type dialect interface {
+	// begin starts a transaction that will write. The caller must call end,
+	// which rolls it back unless it was committed.
+	begin(ctx context.Context, level sql.IsolationLevel) (tx *sql.Tx, end func(), err error)
+
+	// guard comes before tx locks a position. It makes the commit durable and
+	// the lock short-lived, where begin has not.
+	guard(ctx context.Context, tx *sql.Tx) error
+
+	// patient makes a transaction that cannot be run again wait for locks,
+	// until undo is called or the end from begin is.
+	patient(ctx context.Context, tx *sql.Tx) (undo func(), err error)
+
+	// write guards tx and upserts a sorted batch in one statement. It returns
+	// how many of the positions carried the current token. Unless that is all
+	// that carry one, tx must be rolled back.
+	write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position) (owned int, err error)
+
+	// hasSchema is a query for whether the table offsetstore_schema exists.
+	hasSchema() string
+
+	// createSchema lists statements that are safe beside a rival's.
+	createSchema() []string
+}
+
+// onConflict ends each dialect's write, and holds the fence. A token for a
+// partition without a row inserts one that is not claimed, so it is not counted.
+const onConflict = `
+	ON CONFLICT (group_name, topic, partition_id) DO UPDATE
+	SET next_offset = excluded.next_offset, topic_id = excluded.topic_id, metadata = excluded.metadata,
+		claimed = excluded.token <> 0
+	WHERE excluded.token = 0 OR (p.claimed AND p.token = excluded.token)
+	RETURNING claimed`
+
+// detect asks the database what it is, since a driver's type may be a wrapper's.
+func detect(ctx context.Context, db *sql.DB, idle time.Duration) (d dialect, err error) {
+	err = retry(ctx, func() error {
+		conn, err := db.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+
+		// PostgreSQL goes first because it logs each statement that fails.
+		var version string
+		if err = conn.QueryRowContext(ctx, `SELECT version()`).Scan(&version); err == nil {
+			if !strings.HasPrefix(version, "PostgreSQL") {
+				return fmt.Errorf("%w: the database is %q, not PostgreSQL or SQLite", errors.ErrUnsupported, version)
+			}
+			d = newPostgres(db, idle)
+			return nil
+		}
+		if other := conn.QueryRowContext(ctx, `SELECT sqlite_version()`).Scan(&version); other != nil {
+			return fmt.Errorf("the database answers neither as PostgreSQL (%w) nor as SQLite (%w)", err, other)
+		}
+		d = newSQLite(db)
+		return nil
+	})
+	return d, err
+}
+
+// querier is a *sql.DB or a *sql.Tx.
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+func eachRow(ctx context.Context, q querier, scan func(*sql.Rows) error, query string, args ...any) error {
+	rows, err := q.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}

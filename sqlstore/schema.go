@@ -1,0 +1,63 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/offsetstore/offsetstore"
+)
+
+const schemaVersion = 1
+
+// ensureSchema looks before it creates, because even CREATE TABLE IF NOT EXISTS
+// needs the right to create.
+func (s *Store) ensureSchema(ctx context.Context) error {
+	var exists bool
+	if err := retry(ctx, func() error { return s.db.QueryRowContext(ctx, s.dialect.hasSchema()).Scan(&exists) }); err != nil {
+		return err
+	}
+	if !exists {
+		if s.readOnly {
+			return errors.New("the table offsetstore_schema does not exist, and a read-only store creates nothing; is this the right database?")
+		}
+		if err := s.guardedUpdate(ctx, func(tx *sql.Tx) error { return s.createSchema(ctx, tx) }); err != nil {
+			return fmt.Errorf("create the tables (docs/sql.md has the schema, to create them by hand): %w", err)
+		}
+	}
+	return retry(ctx, func() error { return s.checkSchema(ctx) })
+}
+
+func (s *Store) createSchema(ctx context.Context, tx *sql.Tx) error {
+	for _, statement := range s.dialect.createSchema() {
+		if _, err := tx.ExecContext(ctx, statement); err != nil {
+			return err
+		}
+	}
+	_, err := tx.ExecContext(ctx, fmt.Sprintf(
+		`INSERT INTO offsetstore_schema (version) SELECT %d WHERE NOT EXISTS (SELECT 1 FROM offsetstore_schema)`, schemaVersion))
+	return err
+}
+
+func (s *Store) checkSchema(ctx context.Context) error {
+	var version int64
+	err := s.db.QueryRowContext(ctx, `SELECT coalesce(max(version), 0) FROM offsetstore_schema`).Scan(&version)
+	switch {
+	case err != nil:
+		return err
+	case version > schemaVersion:
+		return fmt.Errorf("%w: offsetstore_schema has version %d, and this program knows only version %d; upgrade it",
+			errors.ErrUnsupported, version, schemaVersion)
+	case version < schemaVersion:
+		return fmt.Errorf("%w: offsetstore_schema names no version; finish the migration in docs/sql.md", offsetstore.ErrCorrupt)
+	}
+	// A lost table is not made anew: an empty one would restart every consumer
+	// and issue old tokens again.
+	_, err = s.db.ExecContext(ctx, `SELECT group_name, topic, partition_id, next_offset, topic_id, metadata, token, claimed, last_tx
+		FROM offsetstore_positions WHERE FALSE`)
+	if err != nil {
+		return fmt.Errorf("check that offsetstore_positions fits schema version %d: %w", version, err)
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/offsetstore/offsetstore"
+)
+
+// sqlite relies on each transaction's first statement being a write. That takes
+// the database's write lock at once; one that had read first could not wait for it.
+type sqlite struct {
+	db   *sql.DB
+	turn chan struct{} // queues this store's writers, as SQLite's polling is not fair
+}
+
+func newSQLite(db *sql.DB) *sqlite { return &sqlite{db: db, turn: make(chan struct{}, 1)} }
+
+// writePragmas hold on a connection while the store writes through it.
+var writePragmas = []struct {
+	name  string
+	value int64
+}{
+	{"busy_timeout", 100}, // short, since no context can end the wait; retry does the rest
+	{"synchronous", 3},    // EXTRA: under FULL a power cut can bring back the rollback journal
+	{"fullfsync", 1},      // on macOS a plain fsync leaves data in the drive's cache
+}
+
+func (d *sqlite) begin(ctx context.Context, _ sql.IsolationLevel) (tx *sql.Tx, end func(), err error) {
+	var undo []func()
+	release := func() {
+		for i := len(undo) - 1; i >= 0; i-- {
+			undo[i]()
+		}
+	}
+	defer func() {
+		if err != nil {
+			release()
+		}
+	}()
+
+	select {
+	case d.turn <- struct{}{}:
+		undo = append(undo, func() { <-d.turn })
+	case <-ctx.Done():
+		return nil, nil, ctx.Err()
+	case <-time.After(patience):
+		return nil, nil, fmt.Errorf("%w: another transaction of this store is still open after %v", offsetstore.ErrLocked, patience)
+	}
+	conn, err := d.db.Conn(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	undo = append(undo, func() { _ = conn.Close() })
+	for _, pragma := range writePragmas {
+		restore, err := setPragma(ctx, conn, pragma.name, pragma.value)
+		if err != nil {
+			return nil, nil, err
+		}
+		undo = append(undo, restore)
+	}
+	if tx, err = conn.BeginTx(ctx, nil); err != nil {
+		return nil, nil, err
+	}
+	return tx, func() {
+		if tx.Rollback() != nil {
+			// A COMMIT that failed can leave the transaction open, and not every
+			// driver ends it before the connection is used again.
+			_, _ = conn.ExecContext(context.WithoutCancel(ctx), `ROLLBACK`)
+		}
+		release()
+	}, nil
+}
+
+func (*sqlite) guard(context.Context, *sql.Tx) error { return nil }
+
+func (*sqlite) patient(ctx context.Context, tx *sql.Tx) (func(), error) {
+	wait := patience
+	if deadline, ok := ctx.Deadline(); ok {
+		wait = min(wait, time.Until(deadline))
+	}
+	return setPragma(ctx, tx, "busy_timeout", max(1, wait.Milliseconds()+1))
+}
+
+// connection is a *sql.Conn or a *sql.Tx.
+type connection interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+// setPragma changes a setting until restore is called, since the connection
+// belongs to the caller's pool.
+func setPragma(ctx context.Context, c connection, name string, value int64) (restore func(), err error) {
+	set := func(value int64) error {
+		_, err := c.ExecContext(context.WithoutCancel(ctx), fmt.Sprintf(`PRAGMA %s = %d`, name, value))
+		return err
+	}
+	var old int64
+	if err := c.QueryRowContext(ctx, `PRAGMA `+name).Scan(&old); err != nil {
+		return nil, err
+	}
+	return func() { _ = set(old) }, set(value)
+}
+
+func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position) (owned int, err error) {
+	list, err := json.Marshal(batch)
+	if err != nil {
+		return 0, err
+	}
+	err = eachRow(ctx, tx, func(rows *sql.Rows) error {
+		var claimed bool
+		err := rows.Scan(&claimed)
+		if claimed {
+			owned++
+		}
+		return err
+	}, `INSERT INTO offsetstore_positions AS p (group_name, topic, partition_id, next_offset, topic_id, metadata, token)
+		SELECT $1, json_extract(value, '$.Topic'), json_extract(value, '$.Partition'), json_extract(value, '$.Offset'),
+			json_extract(value, '$.TopicID'), json_extract(value, '$.Metadata'), json_extract(value, '$.Token')
+		FROM json_each($2) WHERE TRUE`+onConflict, group, string(list))
+	return owned, err
+}
+
+func (*sqlite) hasSchema() string {
+	return `SELECT count(*) > 0 FROM sqlite_master WHERE name = 'offsetstore_schema'`
+}
+
+func (*sqlite) createSchema() []string {
+	return []string{
+		`CREATE TABLE IF NOT EXISTS offsetstore_schema (version INTEGER PRIMARY KEY)`,
+		`CREATE TABLE IF NOT EXISTS offsetstore_positions (
+			group_name   TEXT    NOT NULL,
+			topic        TEXT    NOT NULL,
+			partition_id INTEGER NOT NULL,
+			next_offset  INTEGER,
+			topic_id     TEXT    NOT NULL DEFAULT '',
+			metadata     TEXT    NOT NULL DEFAULT '',
+			token        INTEGER NOT NULL DEFAULT 0,
+			claimed      INTEGER NOT NULL DEFAULT 0,
+			last_tx      INTEGER NOT NULL DEFAULT 0,
+			PRIMARY KEY (group_name, topic, partition_id)
+		) STRICT, WITHOUT ROWID`,
+	}
+}
