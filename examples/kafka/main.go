@@ -9,11 +9,9 @@ package main
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -24,16 +22,7 @@ import (
 
 const orders = 12
 
-func main() {
-	brokers := flag.String("brokers", "", "a real cluster's `HOST:PORT,...` (default: a broker in this process)")
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	defer stop()
-	if err := run(ctx, *brokers, os.Stdout); err != nil {
-		fmt.Fprintln(os.Stderr, "kafka:", err)
-		os.Exit(1)
-	}
-}
+func main() { demo.Main(run) }
 
 func run(ctx context.Context, brokers string, out io.Writer) (err error) {
 	topic, err := demo.NewTopic(ctx, brokers, orders)
