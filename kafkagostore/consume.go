@@ -1,3 +1,100 @@
+// Package kafkagostore consumes Kafka with segmentio/kafka-go and keeps the
+// positions in an [offsetstore.Store].
+//
+// Connections, logins, codecs and group membership are kafka-go's. The fetches
+// are this package's own, one connection for each partition, because
+// [kafka.Reader] can skip records unnoticed. Transaction markers are never
+// delivered, and under [kafka.ReadCommitted] neither are aborted records. Records
+// in the format of Kafka before 0.11 are an error.
 package kafkagostore
 
-import _ "github.com/segmentio/kafka-go"
+import (
+	"context"
+	"database/sql"
+	"fmt"
+
+	"github.com/segmentio/kafka-go"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/internal/consume"
+	"github.com/offsetstore/offsetstore/sqlstore"
+)
+
+// Config says what to consume, and how.
+type Config struct {
+	// Topics are read whole, with the partitions that are added later.
+	Topics []string
+
+	// Client holds the brokers, dialer, isolation level, fetch sizes, and the
+	// group's balancers, timing and loggers. Topic, GroupTopics, Partition,
+	// GroupID, StartOffset and CommitInterval are refused. QueueCapacity,
+	// ReadLagInterval, RetentionTime, MaxAttempts, WatchPartitionChanges and
+	// OffsetOutOfRangeError have no effect.
+	Client kafka.ReaderConfig
+
+	// Group shares the partitions among the members of a Kafka consumer group.
+	// The positions stay in the store, which all members must share and which
+	// must be an [offsetstore.Claimer]. With "" this consumer reads them all.
+	Group string
+
+	// SingleMember states that Group never has a second member, not even during
+	// a deployment. Any store is then accepted.
+	SingleMember bool
+
+	// Mirror is a Kafka group ID, usually Group, to which stored offsets are
+	// also committed, so that lag dashboards see them. That is best effort: a
+	// failure is logged, and the offsets are never read back.
+	Mirror string
+
+	// Workers is how many handlers may run at once; 0 means 1. Records with the
+	// same key are handled one after the other, in their partition's order.
+	Workers int
+
+	// Checkpoint sets the delivery semantics, the commit interval, the reset
+	// policies and the logger.
+	Checkpoint checkpoint.Config
+}
+
+// Consume calls handle for each record, from the stored positions on, until ctx
+// is cancelled or something fails. It leaves the store open.
+//
+// nil from handle acks the record. An error or a panic commits what is done and
+// is returned. Cancelling ctx waits for the running handlers, commits what is
+// done, and returns nil if that commit succeeded.
+//
+// A broker that cannot be reached and a topic that does not exist are logged
+// and waited for. A position that the log does not hold is an error, unless
+// Checkpoint.OnOutOfRange says otherwise.
+func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle func(context.Context, kafka.Message) error) error {
+	return cfg.run(func(shared consume.Config, src *source) error {
+		return consume.Run(ctx, store, shared, src, handle)
+	})
+}
+
+// ConsumeTx is [Consume] with exactly-once delivery into the store's database.
+// handle gets up to 256 records of one partition, in order, and a transaction.
+// Its writes through tx and the new position commit together or not at all. It
+// must not commit tx, and may get a batch again, so it should change nothing else.
+//
+// Workers partitions are handled at once. An error or a panic undoes the batch
+// and is returned; a lost connection is retried. Cancelling ctx gives running
+// batches 5 s to commit.
+func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []kafka.Message) error) error {
+	return cfg.run(func(shared consume.Config, src *source) error {
+		return consume.RunTx(ctx, store, shared, src, handle)
+	})
+}
+
+func (cfg Config) run(loop func(consume.Config, *source) error) error {
+	shared := consume.Config{Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint}
+	if err := shared.Check(); err != nil {
+		return fmt.Errorf("kafkagostore: %w", err)
+	}
+	src, err := newSource(cfg.Client, cfg.Checkpoint.Logger)
+	if err != nil {
+		return fmt.Errorf("kafkagostore: %w: Client: %w", offsetstore.ErrInvalid, err)
+	}
+	defer src.close()
+	return loop(shared, src)
+}

@@ -1,14 +1,22 @@
 module github.com/offsetstore/offsetstore/kafkagostore
 
-go 1.25.0
+go 1.26.0
 
 require github.com/segmentio/kafka-go v0.4.51
 
 require (
-	github.com/klauspost/compress v1.15.9 // indirect
-	github.com/pierrec/lz4/v4 v4.1.15 // indirect
+	github.com/gofrs/flock v0.13.1 // indirect
+	github.com/google/renameio/v2 v2.0.2 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/sys v0.47.0 // indirect
+)
+
+require (
+	github.com/klauspost/compress v1.20.3 // indirect
+	github.com/pierrec/lz4/v4 v4.1.33 // indirect
 	github.com/offsetstore/offsetstore v0.0.0-00010101000000-000000000000
-	github.com/stretchr/testify v1.12.1 // indirect
+	github.com/stretchr/testify v1.12.1
+	github.com/twmb/franz-go/pkg/kmsg v1.15.1
 )
 
 replace github.com/offsetstore/offsetstore => ../
