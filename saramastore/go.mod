@@ -2,7 +2,16 @@ module github.com/offsetstore/offsetstore/saramastore
 
 go 1.26.0
 
-require github.com/IBM/sarama v1.62.0
+require (
+	github.com/IBM/sarama v1.62.0
+	github.com/stretchr/testify v1.12.1
+)
+
+require (
+	github.com/gofrs/flock v0.13.1 // indirect
+	github.com/google/renameio/v2 v2.0.2 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+)
 
 require (
 	github.com/davecgh/go-spew v1.1.1 // indirect
