@@ -70,7 +70,7 @@ func (s *scene) need(capability string) {
 
 // clients is extended by the other clients' files.
 var clients = []client{
-	{name: "franz-go", consume: franzConsume, poll: franzPoll},
+	{name: "franz-go", consume: franzConsume, consumeTx: franzConsumeTx, poll: franzPoll},
 }
 
 // fetchWait is short so that a change never waits long behind an idle fetch.
@@ -88,8 +88,36 @@ func franzRecord(r *kgo.Record) record {
 	return record{r.Topic, r.Partition, r.Offset, r.Key, r.Value}
 }
 
+func franzConfig(cfg config) franzstore.Config {
+	balancer := kgo.RangeBalancer() // the one that every client has
+	if cfg.Cooperative {
+		balancer = kgo.CooperativeStickyBalancer()
+	}
+	opts := append(franzOptions(cfg), kgo.Balancers(balancer))
+	if cfg.SessionTimeout > 0 {
+		opts = append(opts, kgo.SessionTimeout(cfg.SessionTimeout), kgo.HeartbeatInterval(cfg.SessionTimeout/10))
+	}
+	return franzstore.Config{
+		Topics: cfg.Topics, Client: opts, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
+		Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
+	}
+}
+
+func franzConsumeTx(ctx context.Context, store *sqlstore.Store, cfg config, handle txHandler) error {
+	if handle == nil {
+		return franzstore.ConsumeTx(ctx, store, franzConfig(cfg), nil)
+	}
+	return franzstore.ConsumeTx(ctx, store, franzConfig(cfg), func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error {
+		records := make([]record, len(batch))
+		for i, r := range batch {
+			records[i] = franzRecord(r)
+		}
+		return handle(ctx, tx, records)
+	})
+}
+
 func franzConsume(ctx context.Context, store offsetstore.Store, cfg config, handle handler) error {
-	own := franzstore.Config{Topics: cfg.Topics, Client: franzOptions(cfg), Workers: cfg.Workers, Checkpoint: cfg.Checkpoint}
+	own := franzConfig(cfg)
 	if handle == nil {
 		return franzstore.Consume(ctx, store, own, nil)
 	}

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"flag"
 	"log/slog"
@@ -18,6 +19,7 @@ import (
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
 	"github.com/offsetstore/offsetstore/internal/testenv"
+	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
 const (
@@ -33,13 +35,13 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	testenv.RunChild(map[string]func([]string) error{"consumer": consumerProcess})
+	testenv.RunChild(map[string]func([]string) error{"consumer": consumerProcess, "member": memberProcess})
 	// These tests mostly wait, so the default of one per core is too few. The
 	// command line is parsed later and still wins.
 	if err := flag.Set("test.parallel", "24"); err != nil {
 		panic(err)
 	}
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(m, metricsTicker)
 }
 
 // scene is one test's client, broker, store and settings.
@@ -50,6 +52,9 @@ type scene struct {
 	store  *faultyStore
 	cfg    config
 	log    *logBuffer
+
+	db  *sql.DB         // after useSQLite
+	sql *sqlstore.Store // on db, without the faults
 }
 
 func newScene(t *testing.T, c client, broker *kafkatest.Broker) *scene {
@@ -142,25 +147,36 @@ type run struct {
 
 // start calls Consume in the background. handle may be nil.
 func (s *scene) start(handle func(context.Context, *run, record) error) *run {
+	cfg, c, store := s.cfg, s.client, offsetstore.Store(s.store)
+	if claimer, ok := s.store.Store.(offsetstore.Claimer); ok {
+		store = claimingStore{s.store, claimer}
+	}
+	return s.launch(func(ctx context.Context, r *run) error {
+		return c.consume(ctx, store, cfg, func(ctx context.Context, rec record) error { return r.deliver(ctx, handle, rec) })
+	})
+}
+
+func (s *scene) launch(consume func(context.Context, *run) error) *run {
 	ctx, cancel := context.WithCancel(s.Context())
 	r := &run{scene: s, cancel: cancel, done: make(chan struct{})}
-	cfg := s.cfg
 	go func() {
 		defer close(r.done)
-		r.err = s.client.consume(ctx, s.store, cfg, func(ctx context.Context, rec record) error {
-			if handle != nil {
-				if err := handle(ctx, r, rec); err != nil {
-					return err
-				}
-			}
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.records = append(r.records, rec)
-			return nil
-		})
+		r.err = consume(ctx, r)
 	}()
 	s.Cleanup(func() { _ = r.wait() })
 	return r
+}
+
+func (r *run) deliver(ctx context.Context, handle func(context.Context, *run, record) error, rec record) error {
+	if handle != nil {
+		if err := handle(ctx, r, rec); err != nil {
+			return err
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.records = append(r.records, rec)
+	return nil
 }
 
 // wait returns Consume's result.
@@ -201,7 +217,7 @@ func (r *run) offsets(partition int32) (offsets []int64) {
 func (r *run) until(what string, holds func() bool) {
 	r.Helper()
 	timeout := time.After(patience)
-	for tick := time.Tick(5 * time.Millisecond); !holds(); {
+	for tick := time.Tick(20 * time.Millisecond); !holds(); {
 		select {
 		case <-tick:
 		case <-r.done:
@@ -241,7 +257,8 @@ func span(from, to int64) (offsets []int64) {
 // faultyStore lets a test step in before each commit.
 type faultyStore struct {
 	offsetstore.Store
-	fault atomic.Pointer[func() error]
+	fault  atomic.Pointer[func() error]
+	claims claims
 }
 
 func (s *faultyStore) beforeCommit(fault func() error) { s.fault.Store(&fault) }

@@ -244,6 +244,6 @@ func TestLeavesNoGoroutineBehind(t *testing.T) {
 		require.NoError(s, s.start(at(60, cancelRun)).wait())
 		require.NoError(s, s.store.Save(topic, 1, 1000))
 		require.Error(s, s.start(nil).wait())
-		goleak.VerifyNone(s, before, goleak.IgnoreAnyFunction("github.com/twmb/franz-go/pkg/kfake.(*clientConn).write"))
+		goleak.VerifyNone(s, before, metricsTicker, goleak.IgnoreAnyFunction("github.com/twmb/franz-go/pkg/kfake.(*clientConn).write"))
 	})
 }

@@ -1,0 +1,118 @@
+package kafka
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"encoding/json"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/offsetstore/offsetstore/sqlstore"
+)
+
+const (
+	chaosSession = 3 * time.Second
+	// pace keeps a member at work for long enough to be caught in the act.
+	pace = 200 * time.Microsecond
+)
+
+// memberSettings is the argument of a member process.
+type memberSettings struct {
+	Client, Broker, DSN    string
+	ExactlyOnce, Unguarded bool
+}
+
+// memberProcess is one member of a group on PostgreSQL. It reports each record on
+// stdout, in three bytes, and leaves the group when stdin ends.
+func memberProcess(args []string) error {
+	var m memberSettings
+	if err := json.Unmarshal([]byte(args[0]), &m); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		cancel()
+	}()
+
+	db, err := openPostgres(m.DSN, m.Unguarded)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	store, err := sqlstore.Open(ctx, db, group, sqlstore.IdleTimeout(chaosSession))
+	if err != nil {
+		return err
+	}
+	c := clients[slices.IndexFunc(clients, func(c client) bool { return c.name == m.Client })]
+	cfg := config{Broker: m.Broker, Topics: []string{topic}, Group: group, SessionTimeout: chaosSession}
+	cfg.Checkpoint.Interval = 50 * time.Millisecond
+
+	report := func(records ...record) error {
+		var out []byte
+		for _, r := range records {
+			out = append(out, byte(r.Partition), byte(r.Offset>>8), byte(r.Offset))
+		}
+		_, err := os.Stdout.Write(out)
+		return err
+	}
+	if !m.ExactlyOnce {
+		return c.consume(ctx, store, cfg, func(_ context.Context, r record) error {
+			if r.Offset%32 == 0 {
+				time.Sleep(32 * pace)
+			}
+			return report(r)
+		})
+	}
+	return c.consumeTx(ctx, store, cfg, func(ctx context.Context, tx *sql.Tx, batch []record) error {
+		offsets := make([]int64, len(batch))
+		for i, r := range batch {
+			offsets[i] = r.Offset
+		}
+		if err := report(batch...); err != nil {
+			return err
+		}
+		time.Sleep(time.Duration(len(batch)) * pace)
+		_, err := tx.ExecContext(ctx, `INSERT INTO results SELECT $1, unnest($2::bigint[])`, batch[0].Partition, offsets)
+		return err
+	})
+}
+
+func openPostgres(dsn string, unguarded bool) (*sql.DB, error) {
+	cfg, err := pgx.ParseConfig(dsn)
+	if err != nil {
+		return nil, err
+	}
+	connector := stdlib.GetConnector(*cfg)
+	if unguarded {
+		connector = unguardedConnector{connector}
+	}
+	return sql.OpenDB(connector), nil
+}
+
+// unguardedConnector takes the checks of the token and of the stored offset out
+// of the statement with which Transact moves a position.
+type unguardedConnector struct{ driver.Connector }
+
+func (c unguardedConnector) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return unguardedConn{conn.(*stdlib.Conn)}, nil
+}
+
+type unguardedConn struct{ *stdlib.Conn }
+
+func (c unguardedConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	const guards, none = "AND claimed AND token = $8 AND next_offset = $9", "AND $8::bigint + $9::bigint IS NOT NULL"
+	return c.Conn.ExecContext(ctx, strings.Replace(query, guards, none, 1), args)
+}
