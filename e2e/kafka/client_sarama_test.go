@@ -1,0 +1,112 @@
+package kafka
+
+import (
+	"context"
+	"database/sql"
+	"sync"
+
+	"github.com/IBM/sarama"
+	"go.uber.org/goleak"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/saramastore"
+	"github.com/offsetstore/offsetstore/sqlstore"
+)
+
+// metricsTicker is one goroutine that sarama's metrics start for the whole process.
+var metricsTicker = goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick")
+
+func init() {
+	clients = append(clients, client{name: "sarama", consume: saramaConsume, consumeTx: saramaConsumeTx, poll: saramaPoll})
+}
+
+func saramaConfig(cfg config) saramastore.Config {
+	conf := sarama.NewConfig()
+	conf.Consumer.MaxWaitTime = fetchWait
+	if cfg.ReadCommitted {
+		conf.Consumer.IsolationLevel = sarama.ReadCommitted
+	}
+	group := &conf.Consumer.Group
+	if cfg.Cooperative {
+		group.Rebalance.GroupStrategies = []sarama.BalanceStrategy{sarama.NewBalanceStrategyCooperativeSticky()}
+	}
+	if cfg.SessionTimeout > 0 {
+		group.Session.Timeout, group.Heartbeat.Interval = cfg.SessionTimeout, cfg.SessionTimeout/10
+	}
+	return saramastore.Config{
+		Brokers: []string{cfg.Broker}, Topics: cfg.Topics, Client: conf, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
+		Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
+	}
+}
+
+func saramaRecord(m *sarama.ConsumerMessage) record {
+	return record{m.Topic, m.Partition, m.Offset, m.Key, m.Value}
+}
+
+func saramaConsume(ctx context.Context, store offsetstore.Store, cfg config, handle handler) error {
+	if handle == nil {
+		return saramastore.Consume(ctx, store, saramaConfig(cfg), nil)
+	}
+	return saramastore.Consume(ctx, store, saramaConfig(cfg), func(ctx context.Context, m *sarama.ConsumerMessage) error {
+		return handle(ctx, saramaRecord(m))
+	})
+}
+
+func saramaConsumeTx(ctx context.Context, store *sqlstore.Store, cfg config, handle txHandler) error {
+	if handle == nil {
+		return saramastore.ConsumeTx(ctx, store, saramaConfig(cfg), nil)
+	}
+	return saramastore.ConsumeTx(ctx, store, saramaConfig(cfg), func(ctx context.Context, tx *sql.Tx, batch []*sarama.ConsumerMessage) error {
+		records := make([]record, len(batch))
+		for i, m := range batch {
+			records[i] = saramaRecord(m)
+		}
+		return handle(ctx, tx, records)
+	})
+}
+
+// saramaPoll has a goroutine for each partition, which take turns at the handler.
+// It stops without waiting for sarama's last, idle fetch.
+func saramaPoll(ctx context.Context, cfg config, handle handler) error {
+	consumer, err := sarama.NewConsumer([]string{cfg.Broker}, saramaConfig(cfg).Client)
+	if err != nil {
+		return err
+	}
+	defer consumer.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var sources []sarama.PartitionConsumer
+	for _, topic := range cfg.Topics {
+		partitions, err := consumer.Partitions(topic)
+		if err != nil {
+			return err
+		}
+		for _, partition := range partitions {
+			source, err := consumer.ConsumePartition(topic, partition, sarama.OffsetOldest)
+			if err != nil {
+				return err
+			}
+			defer source.AsyncClose()
+			sources = append(sources, source)
+		}
+	}
+	var turn sync.Mutex
+	var failure error
+	for _, source := range sources {
+		go func() {
+			for m := range source.Messages() {
+				turn.Lock()
+				if ctx.Err() == nil {
+					if failure = handle(ctx, saramaRecord(m)); failure != nil {
+						cancel()
+					}
+				}
+				turn.Unlock()
+			}
+		}()
+	}
+	<-ctx.Done()
+	turn.Lock()
+	defer turn.Unlock()
+	return failure
+}
