@@ -1,0 +1,2 @@
+// Package sql tests sqlstore on PostgreSQL and SQLite.
+package sql
