@@ -68,6 +68,14 @@ func (b *Broker) open() {
 		}
 		return nil, errors.New("epochs are refused"), true
 	})
+	// A consumer whose fetch fails checks the log's bounds, and would see half a change.
+	cluster.ControlKey(kmsg.ListOffsets.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		if b.refusal.Load() == nil {
+			return nil, nil, false
+		}
+		return nil, errors.New("bounds are refused"), true
+	})
 }
 
 // Restart closes the broker if it is running, and starts it on the same port.
