@@ -100,6 +100,7 @@ func classify(err error) error {
 	for _, refusal := range []error{
 		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
 		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.InvalidTopicException,
+		kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout, kerr.InvalidGroupID, kerr.FencedInstanceID,
 	} {
 		if errors.Is(err, refusal) {
 			return consume.Fatal{Err: err}

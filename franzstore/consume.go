@@ -22,8 +22,9 @@ type Config struct {
 
 	// Client holds the brokers, TLS, SASL, isolation level, fetch sizes, the
 	// group's balancers and timeouts, and so on. Options that name topics or a
-	// group are refused. Those that choose where to start, commit, or listen to
-	// rebalances have no effect. In a group, two clients are made from them.
+	// group, control commits or listen to rebalances are refused. Those that choose
+	// where to start or set a context have no effect. In a group, two clients are
+	// made from them.
 	Client []kgo.Opt
 
 	// Group shares the partitions among the members of a Kafka consumer group.

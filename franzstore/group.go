@@ -43,6 +43,7 @@ func (c *coordinator) Join(ctx context.Context, group string, topics []string, t
 		c.opts,
 		[]kgo.Opt{
 			kgo.ConsumerGroup(group), kgo.ConsumeTopics(topics...), kgo.DisableAutoCommit(), kgo.WithHooks(groupErrors{to}),
+			kgo.WithContext(context.Background()),
 			kgo.OnPartitionsAssigned(tell(to.Assigned)), kgo.OnPartitionsRevoked(tell(to.Revoked)), kgo.OnPartitionsLost(tell(to.Lost)),
 			kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 				return nil, nil // nothing to fetch

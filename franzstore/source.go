@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -44,11 +45,16 @@ func newSource(opts []kgo.Opt) (*source, error) {
 		opts,
 		// The client must not move by itself, and transaction markers move the position.
 		[]kgo.Opt{kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords()},
+		// The client must outlast the caller's context, for the last commit.
+		[]kgo.Opt{kgo.WithContext(context.Background())},
 	)...)
 	if err == nil {
 		if err = checkOptions(client); err != nil {
 			client.Close()
 		}
+	}
+	if err != nil && strings.Contains(err.Error(), "group was not specified") {
+		err = errors.New("leave out the options for commits and rebalance callbacks; Consume does both itself")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: Client: %w", offsetstore.ErrInvalid, err)

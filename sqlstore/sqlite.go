@@ -15,6 +15,10 @@ import (
 type sqlite struct {
 	db   *sql.DB
 	turn chan struct{} // queues this store's writers, as SQLite's polling is not fair
+
+	// These belong to the holder of turn.
+	released  time.Time // the end of the last transaction
+	busySince time.Time // the end of the last gap that was long enough for a rival
 }
 
 func newSQLite(db *sql.DB) *sqlite { return &sqlite{db: db, turn: make(chan struct{}, 1)} }
@@ -50,6 +54,8 @@ func (d *sqlite) begin(ctx context.Context, _ sql.IsolationLevel) (tx *sql.Tx, e
 	case <-time.After(patience):
 		return nil, nil, fmt.Errorf("%w: another transaction of this store is still open after %v", offsetstore.ErrLocked, patience)
 	}
+	d.letOthersIn(ctx)
+	undo = append(undo, func() { d.released = time.Now() })
 	conn, err := d.db.Conn(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -73,6 +79,16 @@ func (d *sqlite) begin(ctx context.Context, _ sql.IsolationLevel) (tx *sql.Tx, e
 		}
 		release()
 	}, nil
+}
+
+// letOthersIn keeps a busy store from starving other processes. They poll for
+// the write lock, and would never find it free between back-to-back transactions.
+func (d *sqlite) letOthersIn(ctx context.Context) {
+	const gap, longestRun = 40 * time.Millisecond, 500 * time.Millisecond
+	if idle := time.Since(d.released); idle >= gap || time.Since(d.busySince) > longestRun {
+		pause(ctx, gap-min(idle, gap))
+		d.busySince = time.Now()
+	}
 }
 
 func (*sqlite) guard(context.Context, *sql.Tx) error { return nil }

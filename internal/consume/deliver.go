@@ -3,6 +3,7 @@ package consume
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -283,5 +284,6 @@ func (d *delivery[R]) causedByStop(err error) bool {
 	if d.handlers.Err() == nil || errors.Is(err, errGoexit) {
 		return false
 	}
-	return d.l.caller.Err() == nil || errors.Is(err, d.handlers.Err()) || errors.Is(err, context.Cause(d.handlers))
+	return d.l.caller.Err() == nil || errors.Is(err, d.handlers.Err()) || errors.Is(err, context.Cause(d.handlers)) ||
+		d.l.tx != nil && errors.Is(err, sql.ErrTxDone)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 var (
@@ -40,6 +41,33 @@ func (l *loop[R]) join() *member[R] {
 		m.tasks.Go(l.audit)
 	}
 	return m
+}
+
+// catchUpWithGroup moves this member's idea of the first partitions back to the
+// group's. One that is numbered above all that the group has stored was added
+// while the group ran, and Latest must not skip its records.
+func (l *loop[R]) catchUpWithGroup() {
+	if l.cfg.Checkpoint.OnMissing != checkpoint.Latest {
+		return
+	}
+	ctx, cancel := context.WithTimeout(l.ctx, requestTimeout)
+	defer cancel()
+	positions, err := l.store.List(ctx)
+	if err != nil && len(positions) == 0 && !errors.Is(err, errors.ErrUnsupported) && l.ctx.Err() == nil {
+		l.fail(err)
+	}
+	known := map[string]int32{}
+	for _, p := range positions {
+		known[p.Topic] = max(known[p.Topic], p.Partition+1)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for name, count := range known {
+		if topic, ours := l.initial[name]; ours {
+			topic.Partitions = min(topic.Partitions, count)
+			l.initial[name] = topic
+		}
+	}
 }
 
 func (m *member[R]) leave() {
@@ -99,8 +127,8 @@ func (l *loop[R]) audit() {
 		ctx, cancel := context.WithTimeout(l.ctx, requestTimeout)
 		positions, err := l.store.List(ctx)
 		cancel()
-		if err != nil {
-			continue // the commits report a failing store
+		if err != nil && l.ctx.Err() == nil {
+			l.log.warn("cannot read all stored positions, so an operator's write may go unseen until the next commit", "", err)
 		}
 		stored := make(map[Key]int64, len(positions))
 		for _, p := range positions {
@@ -114,7 +142,7 @@ func (l *loop[R]) audit() {
 				continue
 			}
 			ours := a.stored.Load()
-			if offset, found := stored[o.key]; found && offset == ours {
+			if offset, found := stored[o.key]; found && offset == ours || !found && err != nil {
 				continue
 			}
 			// Once could be a write of our own that is on its way.

@@ -146,7 +146,7 @@ func (l *loop[R]) own(o *owner, impatient bool, ready <-chan struct{}, tried fun
 		}
 
 		switch fenced := errors.Is(err, offsetstore.ErrFenced); {
-		case o.ctx.Err() != nil:
+		case l.ctx.Err() != nil, o.ctx.Err() != nil && !isPermanent(err):
 			return
 		case fenced && l.cfg.Group != "":
 			storeDown = time.Time{}

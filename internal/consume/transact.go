@@ -27,7 +27,7 @@ func RunTx[R any](ctx context.Context, store *sqlstore.Store, cfg Config, src So
 	case cfg.Checkpoint.AtMostOnce:
 		return fmt.Errorf("%w: AtMostOnce contradicts exactly-once delivery", offsetstore.ErrInvalid)
 	}
-	tx := &transactor[R]{Store: store, handle: handle, turns: make(chan struct{}, max(1, cfg.Workers)), claimed: map[Key]offsetstore.Position{}}
+	tx := &transactor[R]{Store: store, handle: handle, turns: make(chan struct{}, max(1, cfg.Workers)), claimed: map[Key]offsetstore.Position{}, excuses: map[Key]int{}}
 	cfg.Workers = 1 // the owners run their own batches
 	return (&loop[R]{cfg: cfg, src: src, store: tx, tx: tx}).consume(ctx)
 }
@@ -41,6 +41,15 @@ type transactor[R any] struct {
 
 	mu      sync.Mutex
 	claimed map[Key]offsetstore.Position
+	excuses map[Key]int // since the partition's last commit
+}
+
+// excuse reports whether a handler whose transaction broke gets another try.
+func (t *transactor[R]) excuse(key Key) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.excuses[key]++
+	return t.excuses[key] <= 3
 }
 
 func (t *transactor[R]) Claim(ctx context.Context, topic string, partition int32) (*offsetstore.Position, int64, error) {
@@ -113,8 +122,9 @@ func (d *delivery[R]) transact(ctx context.Context, records []R, next int64) err
 			}
 			panicked := recover()
 			// A handler whose connection broke, or was ended by the server for being
-			// idle, is not at fault. Only then does a rollback fail.
-			if broke := tx.Rollback(); panicked == nil && !errors.Is(err, errGoexit) && broke != nil && !errors.Is(broke, sql.ErrTxDone) {
+			// idle, is not at fault. A rollback that fails is the sign of that, unless
+			// it happens every time: SQLite ends a transaction for some statements.
+			if broke := tx.Rollback(); panicked == nil && !errors.Is(err, errGoexit) && broke != nil && !errors.Is(broke, sql.ErrTxDone) && t.excuse(d.key) {
 				return
 			}
 			failure = err
@@ -128,6 +138,9 @@ func (d *delivery[R]) transact(ctx context.Context, records []R, next int64) err
 	case err != nil:
 		return saveError{err}
 	}
+	t.mu.Lock()
+	delete(t.excuses, d.key)
+	t.mu.Unlock()
 	d.stored.Store(next)
 	d.l.committed([]offsetstore.Position{to}, nil)
 	return nil

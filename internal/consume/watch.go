@@ -75,6 +75,7 @@ func (l *loop[R]) reconcile(topics map[string]Topic) {
 		l.drop(gone, errRevoked)
 		l.take(added, first)
 	case first:
+		l.catchUpWithGroup()
 		l.member = l.join()
 	}
 }
