@@ -217,9 +217,10 @@ func (r *run) offsets(partition int32) (offsets []int64) {
 func (r *run) until(what string, holds func() bool) {
 	r.Helper()
 	timeout := time.After(patience)
-	for tick := time.Tick(20 * time.Millisecond); !holds(); {
+	// Backing off keeps the waiting tests from starving those that work.
+	for pause := 5 * time.Millisecond; !holds(); pause = min(2*pause, 200*time.Millisecond) {
 		select {
-		case <-tick:
+		case <-time.After(pause):
 		case <-r.done:
 			r.Fatalf("waiting until %s, Consume returned: %v", what, r.err)
 		case <-timeout:

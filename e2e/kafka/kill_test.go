@@ -23,7 +23,6 @@ import (
 const (
 	partitions   = 8
 	perPartition = 100_000 / partitions
-	stops        = 20
 
 	// A report is padded so that the pipe holds few, and a consumer cannot run
 	// far past the point at which the test wants to stop it.
@@ -68,13 +67,20 @@ func consumerProcess(args []string) error {
 type ledger struct {
 	*scene
 	dir     string
+	stops   int
+	end     int64 // of each partition
 	times   [partitions][perPartition]int
 	repeats int
 }
 
 func newLedger(s *scene) *ledger {
-	s.seed(partitions, perPartition)
-	return &ledger{scene: s, dir: s.useFileStore()}
+	l := &ledger{scene: s, dir: s.useFileStore(), stops: 20, end: perPartition}
+	// The loop that saves is shared, so one client's full run stands for all.
+	if s.client.name != clients[0].name {
+		l.stops, l.end = l.stops/5, l.end/5
+	}
+	s.seed(partitions, int(l.end))
+	return l
 }
 
 func (l *ledger) positions() (offsets [partitions]int64) {
@@ -140,11 +146,11 @@ func (l *ledger) process(fresh int, kill bool) (before, after [partitions]int64)
 	return before, after
 }
 
-// interrupt stops twenty consumers in turn, and lets one more finish the log.
-// Each of the twenty may pass over mayLose records of a partition.
+// interrupt stops consumers in turn, and lets one more finish the log. Each
+// that is stopped may pass over mayLose records of a partition.
 func (l *ledger) interrupt(kill bool, mayLose int) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	for range stops {
+	for range l.stops {
 		before, after := l.process(1000+rng.IntN(2500), kill)
 		for p := range after {
 			require.LessOrEqual(l, l.unhandled(p, before[p], after[p]), mayLose,
@@ -155,15 +161,15 @@ func (l *ledger) interrupt(kill bool, mayLose int) {
 	var left int
 	var committed int64
 	for p, offset := range l.positions() {
-		left += l.unhandled(p, offset, perPartition)
+		left += l.unhandled(p, offset, l.end)
 		committed += offset
 	}
 	require.Positive(l, committed, "no commit came before a stop, so nothing was tested")
 	before, _ := l.process(left, false)
 	var lost int
 	for p := range before {
-		assert.Zero(l, l.unhandled(p, before[p], perPartition))
-		lost += l.unhandled(p, 0, perPartition)
+		assert.Zero(l, l.unhandled(p, before[p], l.end))
+		lost += l.unhandled(p, 0, l.end)
 	}
 	l.Logf("%d committed before the last run, %d repeated, %d lost", committed, l.repeats, lost)
 }

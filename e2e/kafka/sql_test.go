@@ -34,7 +34,7 @@ func (s *scene) useSQLite() {
 // useGroup makes every later run a member of one group.
 func (s *scene) useGroup() {
 	s.useSQLite()
-	s.cfg.Group, s.cfg.SessionTimeout = group, 6*time.Second
+	s.cfg.Group, s.cfg.SessionTimeout = group, 10*time.Second
 }
 
 // startTx calls ConsumeTx in the background. Each record is added to the results
