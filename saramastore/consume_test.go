@@ -123,3 +123,27 @@ func TestInterceptorsRunAndTheirPanicIsAnError(t *testing.T) {
 	assert.ErrorAs(t, err, new(consume.Fatal))
 	assert.ErrorContains(t, err, "oops")
 }
+
+func TestRecordsOfARecreatedTopicAreDropped(t *testing.T) {
+	const topic = "orders"
+	oldID, newID := sarama.Uuid{1}, sarama.Uuid{2}
+	broker := sarama.NewMockBrokerListener(t, 1, silentBroker(t))
+	defer broker.Close()
+	broker.SetHandlerByMap(map[string]sarama.MockResponse{
+		"FetchRequest":    sarama.NewMockFetchResponse(t, 1).SetMessage(topic, 0, 0, sarama.StringEncoder("v")),
+		"MetadataRequest": sarama.NewMockWrapper(&sarama.MetadataResponse{Version: 11, Topics: []*sarama.TopicMetadata{{Name: topic, Uuid: newID}}}),
+	})
+	conf := sarama.NewConfig()
+	conf.ApiVersionsRequest = false
+	s, err := newSource([]string{broker.Addr()}, conf)
+	require.NoError(t, err)
+	defer s.close()
+	for id, want := range map[sarama.Uuid]error{oldID: errOtherTopic, newID: nil} {
+		r := &reader{source: s, key: consume.Key{Topic: topic}, topicID: consume.TopicID(id), leader: leader{addr: broker.Addr()}, size: 1024, fetches: make(chan fetched, 1)}
+		s.attach(r)
+		batch, err := r.Read(t.Context())
+		r.Close()
+		assert.ErrorIs(t, err, want)
+		assert.Equal(t, want == nil, len(batch.Records) == 1)
+	}
+}

@@ -16,7 +16,7 @@ import (
 // strategies returns the configured ones, and whether all are cooperative.
 func strategies(conf *sarama.Config) (all []sarama.BalanceStrategy, cooperative bool) {
 	all = slices.Clone(conf.Consumer.Group.Rebalance.GroupStrategies)
-	if only := conf.Consumer.Group.Rebalance.Strategy; only != nil { //nolint:staticcheck // it still wins in sarama
+	if only := conf.Consumer.Group.Rebalance.Strategy; only != nil { // deprecated, but it still wins in sarama
 		all = []sarama.BalanceStrategy{only}
 	}
 	cooperative = true
