@@ -78,7 +78,7 @@ func TestRebalancesLoseAndRepeatNothing(t *testing.T) {
 		if c.cooperative {
 			s.need(cooperative)
 		}
-		const partitions, first, total = 4, 100, 150
+		const partitions, first, wave, total = 4, 10, 70, 150
 		s.seed(partitions, first)
 		s.useGroup()
 		// With no background commit, only a revocation can hand a position over.
@@ -96,12 +96,11 @@ func TestRebalancesLoseAndRepeatNothing(t *testing.T) {
 		}
 
 		a := start(work)
-		a.untilHandled(1)
+		a.untilHandled(partitions * first) // so that whichever moves has a position to hand over
+		s.broker.Spread(topic, partitions, partitions*wave)
 		b := start(work)
 		b.untilSettled(2, partitions)
-		for p := range int32(partitions) {
-			s.broker.Fill(topic, p, total-first)
-		}
+		s.broker.Spread(topic, partitions, partitions*wave)
 		b.untilHandled(1)
 		if c.cooperative && !c.tx {
 			assert.LessOrEqual(s, s.store.claims.count.Load(), int32(partitions+partitions/2), "a partition that stayed was claimed again")

@@ -29,7 +29,8 @@ type Broker struct {
 	port int
 	dir  string
 
-	refusal atomic.Pointer[func()] // while set, it is told of each fetch, which fails
+	refusal  atomic.Pointer[func()] // while set, it is told of each fetch, which fails
+	changing atomic.Bool            // while set, the logs' bounds are not told either
 }
 
 // Start runs a broker that keeps its logs in memory.
@@ -71,7 +72,7 @@ func (b *Broker) open() {
 	// A consumer whose fetch fails checks the log's bounds, and would see half a change.
 	cluster.ControlKey(kmsg.ListOffsets.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.KeepControl()
-		if b.refusal.Load() == nil {
+		if !b.changing.Load() {
 			return nil, nil, false
 		}
 		return nil, errors.New("bounds are refused"), true
@@ -170,6 +171,8 @@ func (b *Broker) WithoutFetches(change func()) {
 	case <-time.After(time.Minute):
 		b.t.Fatal("no consumer is fetching")
 	}
+	b.changing.Store(true)
+	defer b.changing.Store(false)
 	change()
 }
 
