@@ -1,0 +1,128 @@
+package clientconfig
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/magiconair/properties"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+)
+
+const maxFileSize = 16 << 20
+
+type settings struct {
+	values map[string]string
+	notes  []string
+}
+
+func readSettings(path string) (*settings, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := decode(data)
+	if err != nil {
+		return nil, err
+	}
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes([]byte(text + "\n"))
+	if err != nil {
+		// The parser's message may quote the text, so only its line is kept.
+		return nil, fmt.Errorf(`%scannot be read as key=value; a backslash is written \\`, lineOf(err))
+	}
+	s := &settings{values: map[string]string{}}
+	for _, key := range parsed.Keys() {
+		value, _ := parsed.Get(key)
+		// A pasted key that went unrecognised could turn encryption off.
+		s.values[strings.ToLower(strings.Trim(key, "\ufeff\u200b\u00a0"))] = value
+	}
+	return s, nil
+}
+
+func lineOf(err error) string {
+	if m := regexp.MustCompile(`Line (\d+)`).FindStringSubmatch(err.Error()); m != nil {
+		return "line " + m[1] + " "
+	}
+	return ""
+}
+
+// readFile leaves the path out of its errors, because a path that came from
+// the file must pass through shown.
+func readFile(path string) (data []byte, err error) {
+	f, err := os.Open(path)
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, pathErr.Err
+	}
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("the file is larger than %d MiB", maxFileSize>>20)
+	}
+	return data, err
+}
+
+// decode returns the text in UTF-8 with "\n" line ends: the parser does not
+// continue a line across "\r\n".
+func decode(data []byte) (string, error) {
+	var enc encoding.Encoding = unicode.UTF8BOM
+	switch {
+	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}), len(data) > 1 && data[1] == 0:
+		enc = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
+	case bytes.HasPrefix(data, []byte{0xFE, 0xFF}), len(data) > 1 && data[0] == 0:
+		enc = unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
+	case !utf8.Valid(data):
+		enc = charmap.ISO8859_1 // Java's own encoding for these files
+	}
+	text, err := enc.NewDecoder().Bytes(data)
+	if err != nil || bytes.IndexByte(text, 0) >= 0 {
+		return "", errors.New("this is not a text file in UTF-8, UTF-16 or Latin-1")
+	}
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), nil
+}
+
+// get returns the first of the keys' values that is set. Like Kafka, it drops
+// the white space around a value.
+func (s *settings) get(keys ...string) string {
+	_, value := s.first(keys...)
+	return value
+}
+
+func (s *settings) first(keys ...string) (key, value string) {
+	for _, key := range keys {
+		if value := strings.TrimSpace(s.values[key]); value != "" {
+			return key, value
+		}
+	}
+	return "", ""
+}
+
+func (s *settings) hasPrefix(prefix string) bool {
+	for key := range s.values {
+		if strings.HasPrefix(key, prefix) && s.get(key) != "" {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *settings) note(text string) { s.notes = append(s.notes, text) }
+
+var nextSetting = regexp.MustCompile(`(?is)(=|password|-----BEGIN).*`)
+
+// shown quotes a value for a message. A stray backslash or a lost line end
+// joins the next setting to a value, and that one may be a secret.
+func shown(value string) string {
+	return strconv.Quote(nextSetting.ReplaceAllString(value, "$1..."))
+}
