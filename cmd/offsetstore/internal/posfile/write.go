@@ -1,0 +1,89 @@
+package posfile
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/valid"
+)
+
+// WriteCSV writes topic,partition,offset lines with no header, as
+// kafka-consumer-groups.sh --from-file reads them.
+//
+// It writes nothing if a topic starts with '-'. A spreadsheet takes that for a
+// formula, quoted or not, and Kafka's tool would take any mark that prevents it
+// for part of the name.
+func WriteCSV(w io.Writer, positions []offsetstore.Position) error {
+	if err := check(positions); err != nil {
+		return err
+	}
+	for _, p := range positions {
+		if strings.HasPrefix(p.Topic, "-") {
+			return fmt.Errorf("topic %q starts with '-', which a spreadsheet takes for a formula and Kafka's CSV cannot escape; export JSON, or use copy", p.Topic)
+		}
+	}
+	out := bufio.NewWriter(w) // keeps its first error for Flush
+	for _, p := range positions {
+		fmt.Fprintf(out, "%s,%d,%d\n", p.Topic, p.Partition, p.Offset)
+	}
+	return out.Flush()
+}
+
+// WriteJSON writes all that a store keeps, a position a line. The text is
+// ASCII, so it cannot drive a terminal and survives a shell that recodes it.
+func WriteJSON(w io.Writer, positions []offsetstore.Position) error {
+	if err := check(positions); err != nil {
+		return err
+	}
+	out := bufio.NewWriter(w) // keeps its first error for Flush
+	fmt.Fprintf(out, `{"version":%s,"positions":[`, jsonVersion)
+	for i, p := range positions {
+		if i > 0 {
+			fmt.Fprint(out, ",")
+		}
+		fmt.Fprintf(out, "\n"+`  {"topic":"%s","partition":%d,"offset":%d`, p.Topic, p.Partition, p.Offset)
+		if p.TopicID != "" {
+			fmt.Fprintf(out, `,"topic_id":"%s"`, escape(p.TopicID))
+		}
+		if p.Metadata != "" {
+			fmt.Fprintf(out, `,"metadata":"%s"`, escape(p.Metadata))
+		}
+		fmt.Fprint(out, "}")
+	}
+	fmt.Fprint(out, "\n]}\n")
+	return out.Flush()
+}
+
+// check is what lets the writers print a topic without escaping it.
+func check(positions []offsetstore.Position) error {
+	return valid.Batch(positions, func(p offsetstore.Position, err error) error {
+		return fmt.Errorf("topic %.40q partition %d: %w", p.Topic, p.Partition, err)
+	})
+}
+
+// escape returns the inside of a JSON string. encoding/json leaves DEL and the
+// C1 controls raw. A comma, semicolon or bar is escaped too, since a
+// spreadsheet that opens the file would start a cell, and so a formula, there.
+func escape(s string) []byte {
+	out := make([]byte, 0, len(s))
+	for _, c := range s {
+		switch {
+		case c == '"' || c == '\\':
+			out = append(out, '\\', byte(c))
+		case c == '\n':
+			out = append(out, `\n`...)
+		case c >= ' ' && c < unicode.MaxASCII && !strings.ContainsRune(separators, c):
+			out = append(out, byte(c))
+		default:
+			for _, unit := range utf16.AppendRune(nil, c) {
+				out = fmt.Appendf(out, `\u%04x`, unit)
+			}
+		}
+	}
+	return out
+}
