@@ -22,6 +22,9 @@ func Load(path string) (opts []kgo.Opt, notes []string, err error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
+	if len(s.values) == 0 {
+		s.note("the file holds no settings")
+	}
 	for _, note := range s.notes {
 		notes = append(notes, path+": "+note)
 	}

@@ -20,6 +20,10 @@ import (
 
 const maxFileSize = 16 << 20
 
+// continuation matches a line's last backslash even with blanks after it, which
+// an editor does not show.
+var continuation = regexp.MustCompile(`(?m)((?:^|[^\\])(?:\\\\)*\\)[ \t]+\n`)
+
 type settings struct {
 	values map[string]string
 	notes  []string
@@ -35,6 +39,7 @@ func readSettings(path string) (*settings, error) {
 		return nil, err
 	}
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	text = continuation.ReplaceAllString(text, "$1\n")
 	parsed, err := loader.LoadBytes([]byte(text + "\n"))
 	if err != nil {
 		// The parser's message may quote the text, so only its line is kept.
