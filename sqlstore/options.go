@@ -16,8 +16,9 @@ type config struct {
 	idle     time.Duration
 }
 
-// ReadOnly opens a store whose tables must exist, and creates nothing. Writes and
-// claims fail with [offsetstore.ErrReadOnly].
+// ReadOnly opens a store whose tables must exist, and creates nothing: without
+// them the error matches [io/fs.ErrNotExist]. Writes and claims fail with
+// [offsetstore.ErrReadOnly].
 func ReadOnly() Option { return func(c *config) { c.readOnly = true } }
 
 // IdleTimeout sets how long a transaction that has locked a position may pause

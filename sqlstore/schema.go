@@ -5,11 +5,20 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 
 	"github.com/offsetstore/offsetstore"
 )
 
 const schemaVersion = 1
+
+// errNoTable reads "does not exist", and matches [fs.ErrNotExist] as a missing directory does.
+var errNoTable error = noTable{}
+
+type noTable struct{}
+
+func (noTable) Error() string { return "does not exist" }
+func (noTable) Unwrap() error { return fs.ErrNotExist }
 
 // ensureSchema looks before it creates, because even CREATE TABLE IF NOT EXISTS
 // needs the right to create.
@@ -20,7 +29,7 @@ func (s *Store) ensureSchema(ctx context.Context) error {
 	}
 	if !exists {
 		if s.readOnly {
-			return errors.New("the table offsetstore_schema does not exist, and a read-only store creates nothing; is this the right database?")
+			return fmt.Errorf("the table offsetstore_schema %w, and a read-only store creates nothing; is this the right database?", errNoTable)
 		}
 		if err := s.guardedUpdate(ctx, func(tx *sql.Tx) error { return s.createSchema(ctx, tx) }); err != nil {
 			return fmt.Errorf("create the tables (docs/sql.md has the schema, to create them by hand): %w", err)

@@ -1,20 +1,79 @@
+// Offsetstore shows and changes where a Kafka consumer is, in any store of
+// github.com/offsetstore/offsetstore and in Kafka itself. Run it with --help.
 package main
 
 import (
-	_ "github.com/creack/pty"
-	_ "github.com/jackc/pgx/v5/stdlib"
-	_ "github.com/magiconair/properties"
-	_ "github.com/rogpeppe/go-internal/testscript"
-	_ "github.com/offsetstore/offsetstore/franzstore"
-	_ "github.com/spf13/cobra"
-	_ "github.com/stretchr/testify/require"
-	_ "github.com/twmb/franz-go/pkg/kadm"
-	_ "github.com/twmb/franz-go/pkg/kfake"
-	_ "github.com/twmb/franz-go/pkg/sasl/scram"
-	_ "golang.org/x/term"
-	_ "golang.org/x/text/encoding/unicode"
-	_ "modernc.org/sqlite"
-	_ "software.sslmate.com/src/go-pkcs12"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
 )
 
-func main() {}
+// version is set when a release is built.
+var version string
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+	exitAbsent  = 3
+)
+
+// exitError is an error that has its own exit code.
+type exitError struct {
+	code int
+	error
+}
+
+func (e exitError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error {
+	return exitError{exitUsage, fmt.Errorf(format, args...)}
+}
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+func run(args []string) int {
+	// A closed pipe must be an error, not death, so that consume still commits.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
+
+	a := &app{in: os.Stdin, out: newScreen(os.Stdout), err: newScreen(os.Stderr), brokers: map[string]*broker{}}
+	defer a.close()
+	root := a.rootCommand()
+	cmd := root
+	args, err := fromKafkaSpelling(args)
+	if err == nil {
+		root.SetArgs(args)
+		cmd, err = root.ExecuteContextC(ctx)
+	}
+	if err == nil {
+		return 0
+	}
+
+	code := exitFailure
+	if exit := (exitError{}); errors.As(err, &exit) {
+		code = exit.code
+	} else if !a.started {
+		code = exitUsage // cobra refused the command line
+	}
+	if !errors.Is(err, syscall.EPIPE) {
+		a.say("offsetstore: %s", strings.TrimPrefix(err.Error(), "offsetstore: "))
+	}
+	if code == exitUsage {
+		a.say("Run '%s --help' for usage.", cmd.CommandPath())
+	}
+	return code
+}
+
+func versionString() string {
+	if info, ok := debug.ReadBuildInfo(); version == "" && ok {
+		return info.Main.Version
+	}
+	return version
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore"
+	"github.com/offsetstore/offsetstore/internal/valid"
+)
+
+var policies = map[string]checkpoint.Reset{"earliest": checkpoint.Earliest, "latest": checkpoint.Latest, "fail": checkpoint.Fail}
+
+func (a *app) consumeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "consume --topic TOPIC",
+		Short: "Print records, and resume after the last one next time",
+		Long: `Print each record's value on a line, and store the position after the last one that was
+written out. The store is created if it is missing. After kill -9 a few records may repeat.
+
+Records left unread in a pipe count as written: with "| head" more are consumed than are
+shown, so use --max-messages. On a terminal, control characters are spelled out.
+
+It joins no group and reads every partition. Give it a store or --group of its own, or it
+moves another consumer's positions.`,
+		Example: "  offsetstore --store ./tail consume --bootstrap-server localhost:9092 --topic orders --exit-at-end",
+		Args:    cobra.NoArgs,
+	}
+	topics := cmd.Flags().StringArray("topic", nil, "the `TOPIC` to read; may be repeated")
+	exitAtEnd := cmd.Flags().Bool("exit-at-end", false, "stop when caught up with what the log held at the start")
+	var limit decimal
+	cmd.Flags().Var(&limit, "max-messages", "stop after this many records")
+	onMissing := addChoice(cmd, "on-missing", "earliest", "where to start with nothing stored", "earliest", "latest", "fail")
+	onOutOfRange := addChoice(cmd, "on-out-of-range", "fail", "where to start when the stored offset is not in the log", "earliest", "latest", "fail")
+
+	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
+		s, b, err := a.prepareConsume(ctx, *topics, limit)
+		if err != nil {
+			return err
+		}
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		cfg := franzstore.Config{Topics: *topics, Client: b.opts, Checkpoint: checkpoint.Config{
+			Interval: 200 * time.Millisecond, OnMissing: policies[onMissing.value], OnOutOfRange: policies[onOutOfRange.value],
+			Logger: slog.New(slog.NewTextHandler(a.err, nil)),
+		}}
+		if *exitAtEnd {
+			ends, err := a.unreadEnds(ctx, s, b, *topics)
+			if err != nil || len(ends) == 0 {
+				return err
+			}
+			cfg.Checkpoint.OnCommit = func(positions []offsetstore.Position, err error) {
+				for _, p := range positions {
+					if end, waiting := ends[keyOf(p)]; err == nil && waiting && p.Offset >= end {
+						delete(ends, keyOf(p))
+					}
+				}
+				if len(ends) == 0 {
+					stop()
+				}
+			}
+		}
+		var line []byte
+		return franzstore.Consume(ctx, s.Store, cfg, func(ctx context.Context, r *kgo.Record) error {
+			if line = append(append(line[:0], r.Value...), '\n'); a.out.terminal {
+				line = []byte(printable(string(line)))
+			}
+			// Unbuffered: returning nil says that the record has left this process.
+			if _, err := a.out.Write(line); errors.Is(err, syscall.EPIPE) {
+				stop() // the reader has had enough, which is no failure
+				return ctx.Err()
+			} else if err != nil {
+				return err
+			}
+			if limit--; limit == 0 {
+				stop()
+			}
+			return nil
+		})
+	})
+	return cmd
+}
+
+// prepareConsume checks all that it can before a store is created.
+func (a *app) prepareConsume(ctx context.Context, topics []string, limit decimal) (s store, b *broker, err error) {
+	switch {
+	case len(topics) == 0:
+		return s, nil, usagef("say what to read, with --topic")
+	case limit < 0:
+		return s, nil, usagef("--max-messages is negative")
+	}
+	for _, topic := range topics {
+		if err := valid.Topic(topic); err != nil {
+			return s, nil, usagef("topic %q: %w", topic, err)
+		}
+	}
+	l, err := a.location()
+	if err == nil {
+		err = a.needBroker(l, "consume")
+	}
+	if err == nil {
+		b, err = a.brokerFor(ctx, l)
+	}
+	if err != nil {
+		return s, nil, err
+	}
+	existing, err := b.logs(ctx, topics)
+	if err != nil {
+		return s, nil, err
+	}
+	for _, topic := range topics {
+		if len(existing.partitions(topic)) == 0 {
+			return s, nil, fmt.Errorf("topic %s does not exist in Kafka", topic)
+		}
+	}
+	s, err = a.open(ctx, l, creating)
+	return s, b, err
+}
+
+// unreadEnds returns the end of each partition that is not known to be there.
+func (a *app) unreadEnds(ctx context.Context, s store, b *broker, topics []string) (map[key]int64, error) {
+	stored, err := a.read(ctx, s, nil)
+	if err != nil {
+		return nil, err
+	}
+	existing, err := b.logs(ctx, topics)
+	if err != nil {
+		return nil, err
+	}
+	list := b.admin.ListEndOffsets
+	if level, _ := b.client.OptValue(kgo.FetchIsolationLevel).(int8); level == 1 {
+		list = b.admin.ListCommittedOffsets // nothing past an open transaction is delivered
+	}
+	ctx, cancel := context.WithTimeout(ctx, b.timeout)
+	defer cancel()
+	listed, err := list(ctx, topics...)
+	if err != nil {
+		return nil, err
+	}
+	ends := map[key]int64{}
+	for k := range existing {
+		end, err := lookUp(listed, k)
+		if err != nil {
+			return nil, err
+		}
+		if p, found := stored.positions[k]; !found || existing.status(p) != statusOK || p.Offset < end {
+			ends[k] = end
+		}
+	}
+	return ends, nil
+}

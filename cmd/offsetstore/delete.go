@@ -1,0 +1,119 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+)
+
+func (a *app) deleteCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "delete --topic TOPIC[:P,...]",
+		Short: "Remove positions, at once",
+		Long: `Remove positions, at once, and show what they were. A consumer then starts those partitions
+as if for the first time.`,
+		Example: "  offsetstore --store ./offsets delete --topic orders:0,1",
+		Args:    cobra.NoArgs,
+	}
+	in := addScope(cmd, "remove these")
+	dryRun := cmd.Flags().Bool("dry-run", false, "only show what would be removed")
+	acceptExecute(cmd)
+	cmd.MarkFlagsMutuallyExclusive("execute", "dry-run")
+	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
+		if len(in) == 0 {
+			return usagef("say what to remove, with --topic")
+		}
+		s, err := a.openStore(ctx, changingIf(!*dryRun))
+		if err != nil {
+			return err
+		}
+		stored, err := a.read(ctx, s, in)
+		if err != nil {
+			return err
+		}
+		return a.remove(ctx, s, stored, stored.keys(), !*dryRun, "Leave out --dry-run")
+	})
+	return cmd
+}
+
+// acceptExecute lets a command that acts at once be given --execute out of habit.
+func acceptExecute(cmd *cobra.Command) {
+	cmd.Flags().Bool("execute", false, "")
+	_ = cmd.Flags().MarkHidden("execute")
+}
+
+func (a *app) pruneCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "prune",
+		Short: "Remove the positions whose topic or partition is gone",
+		Long: `Positions never expire by themselves. prune shows those whose topic or partition the broker
+does not have, and removes them with --execute. Check that it is the right cluster.`,
+		Example: "  offsetstore --store ./offsets prune --bootstrap-server localhost:9092 --execute",
+		Args:    cobra.NoArgs,
+	}
+	in, execute := addScope(cmd, "look only at these"), addExecute(cmd)
+	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
+		s, b, err := a.openWithBroker(ctx, "prune", changingIf(*execute))
+		if err != nil {
+			return err
+		}
+		stored, err := a.read(ctx, s, in)
+		if err != nil {
+			return err
+		}
+		existing, err := b.logs(ctx, topicsOf(stored.keys()))
+		if err != nil {
+			return err
+		}
+		gone := slices.DeleteFunc(stored.keys(), func(k key) bool { _, exists := existing[k]; return exists })
+		return a.remove(ctx, s, stored, gone, *execute, "Add --execute")
+	})
+	return cmd
+}
+
+func (a *app) openWithBroker(ctx context.Context, job string, mode access) (s store, b *broker, err error) {
+	l, err := a.location()
+	if err == nil {
+		err = a.needBroker(l, job)
+	}
+	if err == nil {
+		s, err = a.open(ctx, l, mode)
+	}
+	if err == nil {
+		b, err = a.brokerFor(ctx, l)
+	}
+	return s, b, err
+}
+
+// remove shows what it has removed, also when it then fails.
+func (a *app) remove(ctx context.Context, s store, stored contents, keys []key, execute bool, howToExecute string) (err error) {
+	table := [][]string{{"TOPIC", "PARTITION", "OFFSET"}}
+	for i, k := range keys {
+		if execute {
+			if i%100 == 0 {
+				a.err.progress("Removing", i, len(keys))
+			}
+			if err = s.Delete(ctx, k.topic, k.partition); err != nil {
+				break
+			}
+		}
+		table = append(table, []string{k.topic, strconv.Itoa(int(k.partition)), stored.offset(k)})
+	}
+	a.err.clearProgress()
+	count := plural(len(table)-1, "position")
+	switch {
+	case len(keys) == 0:
+		a.say("There is nothing to remove in %s.", s.location)
+		return nil
+	case len(table) == 1:
+		return err
+	case execute:
+		defer a.say("Removed %s from %s.", count, s.location)
+	default:
+		defer a.say("Dry run: nothing was changed. %s to remove %s from %s.", howToExecute, count, s.location)
+	}
+	return errors.Join(err, writeTable(a.out, table, nil))
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/offsetstore/offsetstore/internal/disk"
+)
+
+type kind int
+
+const (
+	filesKind kind = iota
+	journalKind
+	postgresKind
+	sqliteKind
+	kafkaKind
+)
+
+// location is a parsed --store or --to.
+type location struct {
+	kind    kind
+	address string // a path, a URL or a list of brokers
+	group   string
+}
+
+// location returns the store that the command line means.
+func (a *app) location() (location, error) {
+	spec := cmp.Or(a.store, os.Getenv("OFFSETSTORE_STORE"))
+	switch {
+	case spec != "":
+		return parseLocation(spec, a.group)
+	case a.servers != "":
+		return parseLocation("kafka://"+a.servers, a.group)
+	}
+	return location{}, usagef("name the store with --store or OFFSETSTORE_STORE, or Kafka's own offsets with --bootstrap-server and --group")
+}
+
+func parseLocation(spec, group string) (location, error) {
+	l := location{address: spec, group: group}
+	switch scheme, rest, found := strings.Cut(spec, ":"); {
+	case found && scheme == "journal":
+		l.kind, l.address = journalKind, strings.TrimPrefix(rest, "//")
+	case found && scheme == "sqlite":
+		l.kind, l.address = sqliteKind, strings.TrimPrefix(rest, "//")
+	case scheme == "kafka" && strings.HasPrefix(rest, "//"):
+		l.kind, l.address = kafkaKind, strings.Trim(rest, "/")
+	case (scheme == "postgres" || scheme == "postgresql") && strings.HasPrefix(rest, "//"):
+		l.kind = postgresKind
+	case strings.Contains(spec, "://") || redact(spec) != spec || found && slices.Contains([]string{"kafka", "postgres", "postgresql"}, scheme):
+		// Never taken for a directory, which a write would create.
+		return l, usagef("a store is a directory, journal:DIR, postgres://..., sqlite:PATH or kafka://HOST:PORT")
+	default:
+		if _, err := os.Lstat(filepath.Join(spec, disk.JournalFile)); err == nil {
+			l.kind = journalKind
+		}
+	}
+	switch {
+	case l.address == "":
+		return l, usagef("the store %q has no path or address", spec)
+	case l.kind == kafkaKind && strings.Contains(l.address, "@"):
+		return l, usagef("a login for Kafka goes in --command-config, not in the address")
+	case group == "" && !l.isDirectory():
+		return l, usagef("a store in a database or in Kafka needs --group")
+	}
+	return l, nil
+}
+
+func (l location) isDirectory() bool { return l.kind == filesKind || l.kind == journalKind }
+
+// missing reports whether the store is a path at which there is nothing.
+func (l location) missing() bool {
+	if !l.isDirectory() && l.kind != sqliteKind {
+		return false
+	}
+	_, err := os.Lstat(l.address)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+func (l location) same(other location) bool {
+	if l.kind != other.kind || !l.isDirectory() && l.group != other.group {
+		return false
+	}
+	one, _ := os.Stat(l.address)
+	two, _ := os.Stat(other.address)
+	return l.address == other.address || os.SameFile(one, two)
+}
+
+// String names the store in a message.
+func (l location) String() string {
+	switch l.kind {
+	case journalKind:
+		return "the journal " + l.address
+	case postgresKind:
+		return fmt.Sprintf("group %q in PostgreSQL", l.group)
+	case sqliteKind:
+		return fmt.Sprintf("group %q in %s", l.group, l.address)
+	case kafkaKind:
+		return fmt.Sprintf("Kafka's offsets of group %q", l.group)
+	}
+	return l.address
+}

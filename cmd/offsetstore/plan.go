@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/posfile"
+)
+
+// plan is what reset, import and copy would write.
+type plan struct {
+	to      store
+	old     contents
+	new     []offsetstore.Position
+	execute bool
+	asCSV   bool
+}
+
+// apply writes the plan if it is to be executed, and shows it. The write comes
+// first, so that a closed pipe cannot stop it halfway.
+func (a *app) apply(ctx context.Context, p plan) error {
+	if p.execute {
+		if err := a.commit(ctx, p.to, p.new); err != nil {
+			return err
+		}
+		defer a.say("Stored %s in %s.", plural(len(p.new), "position"), p.to.location)
+	} else {
+		defer a.say("Dry run: nothing was changed. Add --execute to store %s in %s.", plural(len(p.new), "position"), p.to.location)
+	}
+	a.err.clearProgress()
+	if p.asCSV {
+		return posfile.WriteCSV(a.out, p.new)
+	}
+	table := [][]string{{"TOPIC", "PARTITION", "OLD-OFFSET", "NEW-OFFSET"}}
+	for _, n := range p.new {
+		table = append(table, []string{n.Topic, strconv.Itoa(int(n.Partition)), p.old.offset(keyOf(n)), orDash(&n.Offset)})
+	}
+	return writeTable(a.out, table, nil)
+}
+
+// commit writes in one batch where that is all-or-nothing, and else in steps.
+func (a *app) commit(ctx context.Context, s store, positions []offsetstore.Position) error {
+	step, atomic := 500, s.kind != filesKind && s.kind != kafkaKind
+	if atomic {
+		step = max(1, len(positions))
+	}
+	done := 0
+	for batch := range slices.Chunk(positions, step) {
+		a.err.progress("Writing", done, len(positions))
+		switch err := s.Commit(ctx, batch...); {
+		case err == nil:
+			done += len(batch)
+		case atomic || len(positions) == 1 || done == 0 && errors.Is(err, offsetstore.ErrLocked):
+			return err
+		default:
+			return fmt.Errorf("%w\nSome of the %d positions may be stored; describe shows which", err, len(positions))
+		}
+	}
+	a.err.progress("Writing", done, len(positions))
+	return nil
+}
+
+// bringIn plans positions that come from elsewhere, for a store that may be new.
+// Unless they are complete they keep the topic ID and metadata that are stored.
+func (a *app) bringIn(ctx context.Context, to location, positions []offsetstore.Position, complete, execute bool) (err error) {
+	p := plan{to: store{location: to}, new: positions, execute: execute}
+	switch {
+	case execute:
+		p.to, err = a.open(ctx, to, creating)
+	case to.missing():
+		a.say("The store %s does not exist yet, and would be created.", to.address)
+	default:
+		if p.to, err = a.open(ctx, to, reading); (to.kind == postgresKind || to.kind == sqliteKind) && errors.Is(err, fs.ErrNotExist) {
+			a.say("The database has no tables for positions yet, and they would be created.")
+			p.to, err = store{location: to}, nil
+		}
+	}
+	if err == nil && p.to.Store != nil {
+		p.old, err = a.read(ctx, p.to, nil)
+	}
+	if err != nil {
+		return err
+	}
+	for i := 0; !complete && i < len(positions); i++ {
+		old := p.old.positions[keyOf(positions[i])]
+		positions[i].TopicID, positions[i].Metadata = old.TopicID, old.Metadata
+	}
+	if to.kind == kafkaKind && slices.ContainsFunc(positions, func(p offsetstore.Position) bool { return p.TopicID != "" }) {
+		a.say("Kafka keeps no topic IDs, so those are left out.")
+	}
+	return a.apply(ctx, p)
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// screen is stdout or stderr.
+type screen struct {
+	*os.File
+	terminal bool
+	lively   bool // colour and redrawing are welcome
+
+	progressAt time.Time // when the progress line was drawn; zero if there is none
+}
+
+func newScreen(f *os.File) *screen {
+	s := &screen{File: f, terminal: term.IsTerminal(int(f.Fd()))}
+	s.lively = s.terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && enableEscapes(f)
+	return s
+}
+
+// progress redraws one line, for jobs that are large enough to wait for. total
+// is 0 while it is not known.
+func (s *screen) progress(verb string, done, total int) {
+	if !s.lively || max(done, total) < 500 || time.Since(s.progressAt) < 100*time.Millisecond && total == 0 {
+		return
+	}
+	s.progressAt = time.Now()
+	if total == 0 {
+		fmt.Fprintf(s, "\r\x1b[K%s %d positions", verb, done)
+	} else {
+		fmt.Fprintf(s, "\r\x1b[K%s %s %d/%d positions", verb, bar(int64(done), int64(total)), done, total)
+	}
+}
+
+func (s *screen) clearProgress() {
+	if !s.progressAt.IsZero() {
+		fmt.Fprint(s, "\r\x1b[K")
+		s.progressAt = time.Time{}
+	}
+}
+
+const (
+	red    = "31"
+	green  = "32"
+	yellow = "33"
+)
+
+func (s *screen) paint(colour, text string) string {
+	if !s.lively || colour == "" {
+		return text
+	}
+	return "\x1b[" + colour + "m" + text + "\x1b[0m"
+}
+
+func bar(part, whole int64) string {
+	const width = 16
+	filled := 0
+	if part > 0 {
+		filled = max(1, int(width*float64(part)/float64(whole)))
+	}
+	return strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
+}
+
+// writeTable aligns rows, of which the first is the header. style, if not nil,
+// decorates a cell without changing its width.
+func writeTable(to io.Writer, rows [][]string, style func(column int, cell string) string) error {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+		}
+	}
+	w := bufio.NewWriter(to)
+	for _, row := range rows {
+		for i, cell := range row {
+			end := strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)+2)
+			if i == len(row)-1 {
+				end = "\n"
+			}
+			if style != nil {
+				cell = style(i, cell)
+			}
+			_, _ = w.WriteString(cell + end) // Flush reports a failure
+		}
+	}
+	return w.Flush()
+}
+
+// orDash shows a number that may be unknown.
+func orDash(n *int64) string {
+	if n == nil {
+		return "-"
+	}
+	return strconv.FormatInt(*n, 10)
+}
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// printable spells out what a terminal would act on, except newlines and tabs.
+func printable(text string) string {
+	var b strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if r == '\n' || r == '\t' || unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			b.WriteString(text[:size])
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
+		}
+		text = text[size:]
+	}
+	return b.String()
+}
+
+var (
+	urlPassword   = regexp.MustCompile(`(:/+[^:/\s]*:).*@`)
+	fieldPassword = regexp.MustCompile(`(?i)(password\s*=\s*)('[^']*'|[^\s&]+)`)
+)
+
+// redact hides passwords, which reach messages inside mistyped arguments.
+func redact(text string) string {
+	return fieldPassword.ReplaceAllString(urlPassword.ReplaceAllString(text, "${1}xxxxx@"), "${1}xxxxx")
+}

@@ -1,0 +1,223 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+	_ "modernc.org/sqlite"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/franzstore"
+	"github.com/offsetstore/offsetstore/journal"
+	"github.com/offsetstore/offsetstore/sqlstore"
+)
+
+// access is what a command does to a store.
+type access int
+
+const (
+	reading  access = iota // works beside a consumer, and creates nothing
+	changing               // the store must exist
+	creating
+)
+
+func changingIf(execute bool) access {
+	if execute {
+		return changing
+	}
+	return reading
+}
+
+// store is an open store. It is closed when the command ends.
+type store struct {
+	offsetstore.Store
+	location
+}
+
+// openStore opens the store of --store.
+func (a *app) openStore(ctx context.Context, mode access) (store, error) {
+	l, err := a.location()
+	if err != nil {
+		return store{}, err
+	}
+	return a.open(ctx, l, mode)
+}
+
+func (a *app) open(ctx context.Context, l location, mode access) (s store, err error) {
+	missing := l.missing()
+	if missing && mode != creating {
+		return s, fmt.Errorf("the store %s does not exist; check the path", l.address)
+	}
+	option := offsetstore.Exclusive()
+	if mode == reading {
+		option = offsetstore.ReadOnly()
+	}
+	switch s.location = l; l.kind {
+	case filesKind:
+		s.Store, err = offsetstore.NewFileStore(l.address, option)
+	case journalKind:
+		s.Store, err = journal.Open(l.address, option)
+	case kafkaKind:
+		var b *broker
+		if b, err = a.dial(ctx, l.address); err == nil {
+			s.Store, err = franzstore.NewStore(b.client, l.group)
+		}
+	default:
+		s.Store, err = a.openSQL(ctx, l, mode)
+	}
+	if err != nil {
+		return s, explainOpen(l, err)
+	}
+	if missing {
+		a.say("Created a new store: %s.", l)
+	}
+	a.cleanup = append(a.cleanup, func() {
+		if err := s.Close(); err != nil {
+			a.say("warning: %v", err) // no position depends on it
+		}
+	})
+	return s, nil
+}
+
+func explainOpen(l location, err error) error {
+	switch {
+	case l.isDirectory() && errors.Is(err, offsetstore.ErrLocked):
+		return fmt.Errorf("%s is locked: a running consumer has it open, and would overwrite the change; stop the consumer first", l)
+	case l.kind == journalKind && errors.Is(err, offsetstore.ErrCorrupt):
+		return fmt.Errorf("%w: run 'offsetstore --store %s repair'", err, shellWord(l.address))
+	}
+	return err
+}
+
+func (a *app) openSQL(ctx context.Context, l location, mode access) (offsetstore.Store, error) {
+	db, err := a.connect(l, mode)
+	if err != nil {
+		return nil, err
+	}
+	a.cleanup = append(a.cleanup, func() { _ = db.Close() })
+	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	defer cancel()
+	if mode != creating {
+		// Only a read-only store leaves a wrong database without tables.
+		if s, err := sqlstore.Open(ctx, db, l.group, sqlstore.ReadOnly()); err != nil || mode == reading {
+			return s, err
+		}
+	}
+	return sqlstore.Open(ctx, db, l.group)
+}
+
+func (a *app) connect(l location, mode access) (*sql.DB, error) {
+	if l.kind == postgresKind {
+		config, err := pgx.ParseConfig(l.address)
+		// pgx's messages can quote parts of a malformed URL, which may be the
+		// password, and so can those about a host that was really half of one.
+		if u, urlErr := url.Parse(l.address); urlErr != nil || strings.Contains(u.Path+u.Fragment, "@") || u.User == nil && u.Path == "" && strings.Contains(u.RawQuery, "@") {
+			return nil, usagef("the PostgreSQL URL is not valid; in a password, write / ? # @ %% as %%2F %%3F %%23 %%40 %%25, or use PGPASSWORD")
+		}
+		if err != nil {
+			return nil, usagef("%w", err)
+		}
+		config.ConnectTimeout = cmp.Or(config.ConnectTimeout, a.timeout)
+		return stdlib.OpenDB(*config), nil
+	}
+	path, err := filepath.Abs(l.address)
+	if err != nil {
+		return nil, err
+	}
+	file := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}
+	if mode != creating {
+		file.RawQuery = "mode=rw" // not ro, which could not roll back a crashed writer's transaction
+	}
+	return sql.Open("sqlite", file.String())
+}
+
+// contents is what a store holds.
+type contents struct {
+	positions map[key]offsetstore.Position
+	damaged   map[key]*offsetstore.Error
+}
+
+// read lists the positions in scope. Damage to a partition is part of the result.
+func (a *app) read(ctx context.Context, s store, in scope) (contents, error) {
+	if !s.isDirectory() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, 4*a.timeout) // a million rows take a while
+		defer cancel()
+	}
+	positions, err := s.List(ctx)
+	c := contents{make(map[key]offsetstore.Position, len(positions)), map[key]*offsetstore.Error{}}
+	for _, p := range positions {
+		if k := keyOf(p); in.has(k) {
+			c.positions[k] = p
+		}
+	}
+	return c, c.noteDamage(err, in)
+}
+
+// noteDamage takes the partitions' errors out of err, and returns the rest.
+func (c contents) noteDamage(err error, in scope) error {
+	switch err := err.(type) { //nolint:errorlint // walks a joined error itself, to find every part
+	case *offsetstore.Error:
+		if k := (key{err.Topic, err.Partition}); in.has(k) {
+			c.damaged[k] = err
+		}
+		return nil
+	case interface{ Unwrap() []error }:
+		var rest []error
+		for _, inner := range err.Unwrap() {
+			rest = append(rest, c.noteDamage(inner, in))
+		}
+		return errors.Join(rest...)
+	}
+	return err
+}
+
+// keys returns the partitions that have a position, readable or not, in order.
+func (c contents) keys() []key {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(c.positions)), maps.Keys(c.damaged))
+	slices.SortFunc(keys, compareKeys)
+	return keys
+}
+
+// whole returns the positions in order, and fails if any is missing from them.
+func (c contents) whole() ([]offsetstore.Position, error) {
+	var positions []offsetstore.Position
+	for _, k := range c.keys() {
+		if err := c.damaged[k]; err != nil {
+			return nil, fmt.Errorf("%w\nRun verify to see all damage, and repair to mend it; --topic leaves topics out", err)
+		}
+		positions = append(positions, c.positions[k])
+	}
+	return positions, nil
+}
+
+// offset shows what is stored for k.
+func (c contents) offset(k key) string {
+	if c.damaged[k] != nil {
+		return statusCorrupt
+	}
+	if p, found := c.positions[k]; found {
+		return orDash(&p.Offset)
+	}
+	return "-"
+}
+
+func keyOf(p offsetstore.Position) key { return key{p.Topic, p.Partition} }
+
+// shellWord quotes text for a command that we suggest.
+func shellWord(text string) string {
+	if !strings.ContainsAny(text, " \t\n'\"$&;|<>()*?[]{}#~!`") {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
