@@ -41,7 +41,7 @@ func (r *reader) readDir(dir *os.File) error {
 }
 
 func isPositionFile(name string) bool {
-	return strings.HasSuffix(name, offsetSuffix) || name == ".checkpoint" || strings.HasSuffix(name, "-offset-checkpoint")
+	return isOffsetFile(name) || name == ".checkpoint" || strings.HasSuffix(name, "-offset-checkpoint")
 }
 
 func (r *reader) readDirEntry(name string, grouped bool) error {
@@ -63,7 +63,7 @@ func (r *reader) readDirEntry(name string, grouped bool) error {
 		return err
 	}
 	defer f.Close()
-	if strings.HasSuffix(name, offsetSuffix) {
+	if isOffsetFile(name) {
 		return r.readOffsetFile(f, name, grouped)
 	}
 	text, err := r.readText(f)

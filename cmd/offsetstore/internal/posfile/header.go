@@ -120,8 +120,22 @@ func looksLikeData(line string) bool {
 	if numbers >= 2 || names >= 3 || numbers == 1 && (names >= 2 || filled >= 3) {
 		return true
 	}
-	filled, _, numbers = tally(strings.Fields(line))
-	return numbers >= 2 && filled <= 4
+	// Between spaces, only a partition and its offset stand out from prose.
+	words := strings.Fields(line)
+	for i := 1; i+1 < len(words); i++ {
+		if isDigits(words[i]) && (isNumeric(words[i+1]) || i == 1 && len(words) == 3 && strings.ContainsAny(words[2], "0123456789")) {
+			return true
+		}
+	}
+	return false
+}
+
+// isProse is the stricter test for a title that no header follows: one cell of
+// several words, none of them a number, which no damaged row comes close to.
+func isProse(line string) bool {
+	line = strings.TrimFunc(line, isFiller)
+	words := strings.Fields(line)
+	return len(words) > 1 && !strings.ContainsAny(line, separators) && !slices.ContainsFunc(words, isNumeric)
 }
 
 // tally counts the cells that are not empty, could be a topic, and are numbers.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -11,6 +12,11 @@ import (
 )
 
 const offsetSuffix = ".offset"
+
+// groupEscapes undoes what librdkafka does to a group in a file's name.
+var groupEscapes = strings.NewReplacer("%2F", "/", "%3A", ":", "%5C", `\`)
+
+func isOffsetFile(name string) bool { return strings.EqualFold(filepath.Ext(name), offsetSuffix) }
 
 // readOffsetFile reads one of librdkafka's or booblik's files. grouped says
 // that some file beside it is named for Options.Group.
@@ -40,15 +46,18 @@ func (r *reader) readOffsetFile(in io.Reader, name string, grouped bool) error {
 // readings returns every way to take a name for <topic>-<partition>[-<group>].
 // The one without a group, if there is one, is last.
 func readings(name string) []entry {
-	stem, ok := strings.CutSuffix(name, offsetSuffix)
+	if !isOffsetFile(name) {
+		return nil
+	}
+	stem := strings.TrimSuffix(name, filepath.Ext(name))
 	var all []entry
-	for i := 1; ok && i < len(stem); i++ {
+	for i := 1; i < len(stem); i++ {
 		if stem[i] != '-' {
 			continue
 		}
 		number, group, hasGroup := strings.Cut(stem[i+1:], "-")
 		if n, ok := offsetfile.Partition(number + offsetSuffix); ok && hasGroup == (group != "") {
-			e := entry{group: group}
+			e := entry{group: groupEscapes.Replace(group)}
 			e.Topic, e.Partition = stem[:i], n
 			all = append(all, e)
 		}

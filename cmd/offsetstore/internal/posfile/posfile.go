@@ -88,7 +88,7 @@ func (r *reader) readPath(path string, stdin io.Reader) error {
 		return err
 	case info.IsDir():
 		return r.readDir(f)
-	case strings.HasSuffix(base, offsetSuffix):
+	case isOffsetFile(base):
 		return r.readOffsetFile(f, base, false)
 	}
 	return r.readDetected(f)
@@ -117,6 +117,9 @@ func (r *reader) readDetected(in io.Reader) error {
 	case t == nil && isDigits(top[0].text):
 		return r.readCheckpoint(text)
 	case t == nil:
+		for ; len(top) > 1 && isProse(top[0].text); top = top[1:] {
+			r.note("passed over line %d as a title: %.80q", top[0].line, top[0].text)
+		}
 		t = kafkaTable(top[0])
 	}
 	return r.readTable(text, t)

@@ -59,6 +59,9 @@ func (r *reader) add(e entry) error {
 	if r.opts.Progress != nil && r.rows%progressEvery == 0 {
 		r.opts.Progress(len(r.file.Positions))
 	}
+	if e.Topic == "" {
+		return errors.New("the topic is missing")
+	}
 	if err := valid.Key(e.Topic, e.Partition); err != nil {
 		return fmt.Errorf("%.40q: %w", e.Topic, inputFault(err))
 	}

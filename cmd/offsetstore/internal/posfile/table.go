@@ -17,10 +17,11 @@ type table struct {
 	header  []string       // nil in Kafka's CSV
 	width   int            // of the header, with the empty cells at its end
 	columns map[string]int // by meaning
+
+	partitions, offsets int64 // sums of the rows so far
 }
 
 // kafkaTable takes the layout of a file without a header from its first row.
-// Such a file has no title: nothing would tell one from a damaged first row.
 func kafkaTable(first row) *table {
 	t := &table{format: "Kafka CSV", sep: ',', start: first.line}
 	width := 0
@@ -91,7 +92,17 @@ func (r *reader) addRow(t *table, row row, cells []string, isReport bool) error 
 			return fmt.Errorf("%.80q could be group,topic,partition,offset or a position and one more number; add a header or give --group", row.text)
 		}
 	}
+	if t.isTotal(e) {
+		return fmt.Errorf("%.80q is the sum of the rows above, not a position; remove it", row.text)
+	}
+	t.partitions, t.offsets = t.partitions+int64(e.Partition), t.offsets+e.Offset
 	return r.add(e)
+}
+
+// isTotal tells a spreadsheet's row of sums from a topic of the same name.
+func (t *table) isTotal(e entry) bool {
+	return e.Offset > 0 && e.Offset == t.offsets && int64(e.Partition) == t.partitions &&
+		slices.Contains([]string{"total", "totals", "sum"}, fold(e.Topic))
 }
 
 // checkWidth refuses a row whose cells may have moved to other columns.
