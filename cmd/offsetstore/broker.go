@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -78,10 +80,22 @@ func (a *app) dial(ctx context.Context, servers string) (*broker, error) {
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
 	if err := b.client.Ping(ctx); err != nil {
-		return nil, fmt.Errorf("cannot reach Kafka at %s: %w", servers, err)
+		return nil, fmt.Errorf("cannot reach Kafka at %s: %w%s", servers, err, a.loginHint(err))
 	}
 	a.brokers[servers] = b
 	return b, nil
+}
+
+// loginHint explains a hang-up, which is all that a broker may say to a client
+// whose security settings are wrong.
+func (a *app) loginHint(err error) string {
+	switch {
+	case !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET):
+		return ""
+	case a.commandConfig == "":
+		return "\nThe broker closed the connection. If it wants TLS or SASL, give --command-config."
+	}
+	return "\nThe broker closed the connection. Check security.protocol and the SASL login in " + a.commandConfig + "."
 }
 
 // bounds is a partition's log as the broker has it.

@@ -35,7 +35,11 @@ func (a *app) location() (location, error) {
 	spec := cmp.Or(a.store, os.Getenv("OFFSETSTORE_STORE"))
 	switch {
 	case spec != "":
-		return parseLocation(spec, a.group)
+		l, err := parseLocation(spec, a.group)
+		if err == nil && a.store == "" && a.servers != "" && a.group != "" && l.kind != kafkaKind {
+			a.say("Using %s, from OFFSETSTORE_STORE, and not Kafka's own offsets.", l)
+		}
+		return l, err
 	case a.servers != "":
 		return parseLocation("kafka://"+a.servers, a.group)
 	}

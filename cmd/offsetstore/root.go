@@ -46,6 +46,12 @@ func (a *app) action(do func(ctx context.Context, args []string) error) func(*co
 		if a.timeout <= 0 {
 			return usagef("--timeout must be more than 0")
 		}
+		// An unset shell variable must not turn the command on another store.
+		for _, name := range []string{"store", "bootstrap-server", "command-config"} {
+			if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+				return usagef("--%s is empty", name)
+			}
+		}
 		return do(cmd.Context(), args)
 	}
 }
@@ -88,6 +94,12 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 get found nothing.`,
 
 	root.AddCommand(a.describeCommand(), a.getCommand(), a.setCommand(), a.resetCommand(), a.deleteCommand(), a.pruneCommand(),
 		a.exportCommand(), a.importCommand(), a.copyCommand(), a.verifyCommand(), a.repairCommand(), a.consumeCommand())
+
+	// By itself cobra answers an unknown shell with its help and exit code 0.
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.RunE = func(*cobra.Command, []string) error { return usagef("name a shell: bash, zsh, fish or powershell") }
+	}
 	return root
 }
 
