@@ -1,0 +1,173 @@
+package main_test
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	_ "github.com/jackc/pgx/v5/stdlib"
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/twmb/franz-go/pkg/kadm"
+	_ "modernc.org/sqlite"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/testenv"
+	"github.com/offsetstore/offsetstore/journal"
+	"github.com/offsetstore/offsetstore/sqlstore"
+)
+
+const (
+	postgresVar = "OFFSETSTORE_TEST_POSTGRES"
+	group       = "billing" // of seed and holds
+)
+
+var kinds = []string{"file", "journal", "sqlite", "kafka", "postgres"}
+
+func needKinds(t *testing.T, kinds ...string) {
+	if slices.Contains(kinds, "postgres") && os.Getenv(postgresVar) == "" {
+		testenv.Missing(t, "this test needs "+postgresVar+"; run it under scripts/with-postgres")
+	}
+}
+
+func must(env *testscript.Env, err error) {
+	if err != nil {
+		env.T().Fatal(err)
+	}
+}
+
+// newStore returns the --store of an empty store that no other script uses.
+func newStore(env *testscript.Env, kind, name string) string {
+	switch kind {
+	case "file":
+		return name
+	case "kafka":
+		b, err := newBroker(env.Values[worldKey{}].(*world), env.Defer)
+		must(env, err)
+		must(env, b.CreateTopic("orders", 12, nil))
+		must(env, b.CreateTopic("audit", 1, nil))
+		return "kafka://" + b.addr
+	case "postgres":
+		db, err := sql.Open("pgx", os.Getenv(postgresVar))
+		must(env, err)
+		schema := "test_" + strings.ToLower(rand.Text())
+		_, err = db.Exec("CREATE SCHEMA " + schema)
+		must(env, err)
+		env.Defer(func() {
+			_, _ = db.Exec("DROP SCHEMA " + schema + " CASCADE")
+			db.Close()
+		})
+		u, err := url.Parse(os.Getenv(postgresVar))
+		must(env, err)
+		query := u.Query()
+		query.Set("search_path", schema)
+		u.RawQuery = query.Encode()
+		return u.String()
+	}
+	return kind + ":" + name
+}
+
+// open reaches a store through the library, so that the command is not its own witness.
+func open(ts *testscript.TestScript, spec string, opts ...offsetstore.Option) (store offsetstore.Store) {
+	var err error
+	kind, path, _ := strings.Cut(spec, ":")
+	switch kind {
+	case "journal":
+		store, err = journal.Open(ts.MkAbs(path), opts...)
+	case "sqlite", "postgres", "postgresql":
+		driver, source := "pgx", spec
+		if kind == "sqlite" {
+			driver, source = "sqlite", ts.MkAbs(path)
+		}
+		var db *sql.DB
+		db, err = sql.Open(driver, source)
+		ts.Check(err)
+		db.SetMaxIdleConns(0)
+		ts.Defer(func() { db.Close() })
+		store, err = sqlstore.Open(context.Background(), db, group)
+	default:
+		store, err = offsetstore.NewFileStore(filepath.Clean(ts.MkAbs(spec)), opts...)
+	}
+	ts.Check(err)
+	return store
+}
+
+// seed STORE TOPIC:PARTITION=OFFSET[;METADATA[;TOPIC-ID]]... commits positions.
+// The metadata may have Go's escapes.
+func seed(ts *testscript.TestScript, args []string) {
+	var positions []offsetstore.Position
+	for _, arg := range args[1:] {
+		parts := strings.Split(arg+";;", ";")
+		topic, rest, _ := strings.Cut(parts[0], ":")
+		partition, offset, _ := strings.Cut(rest, "=")
+		metadata, err := strconv.Unquote(`"` + parts[1] + `"`)
+		ts.Check(err)
+		positions = append(positions, offsetstore.Position{
+			Topic: topic, Partition: int32(number(ts, partition)), Offset: int64(number(ts, offset)), Metadata: metadata, TopicID: parts[2],
+		})
+	}
+	if addr, ok := strings.CutPrefix(args[0], "kafka://"); ok {
+		var offsets kadm.Offsets
+		for _, p := range positions {
+			offsets.Add(kadm.Offset{Topic: p.Topic, Partition: p.Partition, At: p.Offset, LeaderEpoch: -1, Metadata: p.Metadata})
+		}
+		ts.Check(kadm.NewClient(brokerAt(ts, addr).client).CommitAllOffsets(context.Background(), group, offsets))
+		return
+	}
+	store := open(ts, args[0])
+	defer store.Close()
+	ts.Check(store.Commit(context.Background(), positions...))
+}
+
+// holds [-all] STORE POSITION... checks all that a store holds. With -all that
+// includes metadata and topic IDs, written as for seed.
+func holds(ts *testscript.TestScript, args []string) {
+	all := args[0] == "-all"
+	if all {
+		args = args[1:]
+	}
+	var got []string
+	for _, p := range list(ts, args[0]) {
+		text := fmt.Sprintf("%s:%d=%d", p.Topic, p.Partition, p.Offset)
+		if quoted := strconv.Quote(p.Metadata); all {
+			text = strings.TrimRight(text+";"+quoted[1:len(quoted)-1]+";"+p.TopicID, ";")
+		}
+		got = append(got, text)
+	}
+	if !slices.Equal(got, args[1:]) {
+		ts.Fatalf("the store holds %q", got)
+	}
+}
+
+func list(ts *testscript.TestScript, spec string) (positions []offsetstore.Position) {
+	if addr, ok := strings.CutPrefix(spec, "kafka://"); ok {
+		b := brokerAt(ts, addr)
+		if b.GroupInfo(group) == nil {
+			return nil
+		}
+		offsets, err := kadm.NewClient(b.client).FetchOffsets(context.Background(), group)
+		ts.Check(err)
+		for _, o := range offsets.Sorted() {
+			positions = append(positions, offsetstore.Position{Topic: o.Topic, Partition: o.Partition, Offset: o.At, Metadata: o.Metadata})
+		}
+		return positions
+	}
+	store := open(ts, spec, offsetstore.ReadOnly())
+	defer store.Close()
+	positions, err := store.List(context.Background())
+	ts.Check(err)
+	return positions
+}
+
+// hold STORE keeps a store open, as a running consumer does.
+func hold(ts *testscript.TestScript, args []string) {
+	store := open(ts, args[0])
+	ts.Defer(func() { store.Close() })
+}
