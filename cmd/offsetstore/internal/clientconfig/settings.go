@@ -13,7 +13,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/magiconair/properties"
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 )
@@ -81,7 +80,7 @@ func readFile(path string) (data []byte, err error) {
 // decode returns the text in UTF-8 with "\n" line ends: the parser does not
 // continue a line across "\r\n".
 func decode(data []byte) (string, error) {
-	var enc encoding.Encoding = unicode.UTF8BOM
+	enc := unicode.UTF8BOM
 	switch {
 	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}), len(data) > 1 && data[1] == 0:
 		enc = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
