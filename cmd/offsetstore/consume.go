@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"syscall"
 	"time"
 
@@ -18,6 +19,10 @@ import (
 )
 
 var policies = map[string]checkpoint.Reset{"earliest": checkpoint.Earliest, "latest": checkpoint.Latest, "fail": checkpoint.Fail}
+
+// flagNames puts the library's advice in the command's terms.
+var flagNames = strings.NewReplacer("OnOutOfRange to Earliest or Latest", "--on-out-of-range to earliest or latest",
+	"OnMissing to Earliest or Latest", "--on-missing to earliest or latest")
 
 func (a *app) consumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -37,7 +42,7 @@ moves another consumer's positions.`,
 	topics := cmd.Flags().StringArray("topic", nil, "the `TOPIC` to read; may be repeated")
 	exitAtEnd := cmd.Flags().Bool("exit-at-end", false, "stop when caught up with what the log held at the start")
 	var limit decimal
-	cmd.Flags().Var(&limit, "max-messages", "stop after this many records")
+	cmd.Flags().Var(&limit, "max-messages", "stop after this many records; 0 means no limit")
 	onMissing := addChoice(cmd, "on-missing", "earliest", "where to start with nothing stored", "earliest", "latest", "fail")
 	onOutOfRange := addChoice(cmd, "on-out-of-range", "fail", "where to start when the stored offset is not in the log", "earliest", "latest", "fail")
 
@@ -69,7 +74,7 @@ moves another consumer's positions.`,
 			}
 		}
 		var line []byte
-		return franzstore.Consume(ctx, s.Store, cfg, func(ctx context.Context, r *kgo.Record) error {
+		err = franzstore.Consume(ctx, s.Store, cfg, func(ctx context.Context, r *kgo.Record) error {
 			if line = append(append(line[:0], r.Value...), '\n'); a.out.terminal {
 				line = []byte(printable(string(line)))
 			}
@@ -85,6 +90,10 @@ moves another consumer's positions.`,
 			}
 			return nil
 		})
+		if err != nil {
+			return errors.New(flagNames.Replace(err.Error()))
+		}
+		return nil
 	})
 	return cmd
 }

@@ -20,13 +20,14 @@ as if for the first time.`,
 	}
 	in := addScope(cmd, "remove these")
 	dryRun := cmd.Flags().Bool("dry-run", false, "only show what would be removed")
-	acceptExecute(cmd)
+	execute := acceptExecute(cmd)
 	cmd.MarkFlagsMutuallyExclusive("execute", "dry-run")
 	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
 		if len(in) == 0 {
 			return usagef("say what to remove, with --topic")
 		}
-		s, err := a.openStore(ctx, changingIf(!*dryRun))
+		*execute = *execute && !*dryRun
+		s, err := a.openStore(ctx, changingIf(*execute))
 		if err != nil {
 			return err
 		}
@@ -34,15 +35,16 @@ as if for the first time.`,
 		if err != nil {
 			return err
 		}
-		return a.remove(ctx, s, stored, stored.keys(), !*dryRun, "Leave out --dry-run")
+		return a.remove(ctx, s, stored, stored.keys(), *execute, "Run it without that flag")
 	})
 	return cmd
 }
 
 // acceptExecute lets a command that acts at once be given --execute out of habit.
-func acceptExecute(cmd *cobra.Command) {
-	cmd.Flags().Bool("execute", false, "")
+func acceptExecute(cmd *cobra.Command) (execute *bool) {
+	execute = cmd.Flags().Bool("execute", true, "")
 	_ = cmd.Flags().MarkHidden("execute")
+	return execute
 }
 
 func (a *app) pruneCommand() *cobra.Command {
@@ -96,7 +98,9 @@ func (a *app) remove(ctx context.Context, s store, stored contents, keys []key, 
 			if i%100 == 0 {
 				a.err.progress("Removing", i, len(keys))
 			}
-			if err = s.Delete(ctx, k.topic, k.partition); err != nil {
+			ctx, cancel := a.bounded(ctx, s, 1)
+			err = s.Delete(ctx, k.topic, k.partition)
+			if cancel(); err != nil {
 				break
 			}
 		}

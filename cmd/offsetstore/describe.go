@@ -87,7 +87,9 @@ Lag counts only offsets that are still in the log.`,
 		if *watch {
 			return d.watch(ctx, rows, *interval)
 		}
-		if len(rows) == 0 {
+		if len(rows) == 0 && len(d.scope) > 0 {
+			a.say("No position in %s matches --topic.", d.source.location)
+		} else if len(rows) == 0 {
 			a.say("No positions are stored in %s.", d.source.location)
 		}
 		return d.write(a.out, rows)

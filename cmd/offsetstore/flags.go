@@ -104,6 +104,20 @@ func (c *choice) Set(value string) error {
 func (c *choice) String() string { return c.value }
 func (c *choice) Type() string   { return strings.Join(c.allowed, "|") }
 
+// single is a text flag that would mislead if only the last of two counted.
+type single string
+
+func (s *single) Set(value string) error {
+	if *s != "" && string(*s) != value {
+		return errors.New("it is given twice; run the command once for each")
+	}
+	*s = single(value)
+	return nil
+}
+
+func (s *single) String() string { return string(*s) }
+func (s *single) Type() string   { return "string" }
+
 // decimal is a number flag. pflag's own would read 010 as 8.
 type decimal int64
 

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -46,6 +47,9 @@ func (a *app) location() (location, error) {
 	return location{}, usagef("name the store with --store or OFFSETSTORE_STORE, or Kafka's own offsets with --bootstrap-server and --group")
 }
 
+// A word and a colon, which a drive letter is too short for, or a database's file.
+var looksLikeAnotherKind = regexp.MustCompile(`^[\w.\[\]-]{2,}:(.*[^/])?$|\.(db|sqlite3?)$`)
+
 func parseLocation(spec, group string) (location, error) {
 	l := location{address: spec, group: group}
 	switch scheme, rest, found := strings.Cut(spec, ":"); {
@@ -60,6 +64,8 @@ func parseLocation(spec, group string) (location, error) {
 	case strings.Contains(spec, "://") || redact(spec) != spec || found && slices.Contains([]string{"kafka", "postgres", "postgresql"}, scheme):
 		// Never taken for a directory, which a write would create.
 		return l, usagef("a store is a directory, journal:DIR, postgres://..., sqlite:PATH or kafka://HOST:PORT")
+	case looksLikeAnotherKind.MatchString(spec) && l.missing():
+		return l, usagef("%s does not exist, and does not look like a directory; write sqlite:PATH, kafka://HOST:PORT or journal:DIR, or end it with / if it is one", spec)
 	default:
 		if _, err := os.Lstat(filepath.Join(spec, disk.JournalFile)); err == nil {
 			l.kind = journalKind
@@ -85,6 +91,16 @@ func (l location) missing() bool {
 	}
 	_, err := os.Lstat(l.address)
 	return errors.Is(err, fs.ErrNotExist)
+}
+
+// foreign reports whether the path is a directory of other things, such as a
+// store's parent or one of its topics. An empty volume is an empty store.
+func (l location) foreign() bool {
+	if !l.isDirectory() || disk.HoldsStore(l.address) {
+		return false
+	}
+	entries, _ := os.ReadDir(l.address)
+	return slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() != "lost+found" })
 }
 
 func (l location) same(other location) bool {

@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // version is set when a release is built.
@@ -41,7 +42,12 @@ func run(args []string) int {
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
+	defer context.AfterFunc(ctx, func() {
+		stop() // a second Ctrl-C ends the process at once
+		// A write to a full pipe cannot be cancelled. A last commit takes less than this.
+		time.Sleep(6 * time.Second)
+		os.Exit(exitFailure)
+	})()
 
 	a := &app{in: os.Stdin, out: newScreen(os.Stdout), err: newScreen(os.Stderr), brokers: map[string]*broker{}}
 	defer a.close()

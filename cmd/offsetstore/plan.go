@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"slices"
 	"strconv"
@@ -24,12 +25,19 @@ type plan struct {
 // apply writes the plan if it is to be executed, and shows it. The write comes
 // first, so that a closed pipe cannot stop it halfway.
 func (a *app) apply(ctx context.Context, p plan) error {
+	if p.asCSV {
+		// A refusal to print must come before the write.
+		if err := posfile.WriteCSV(io.Discard, p.new); err != nil {
+			return err
+		}
+	}
 	if p.execute {
 		if err := a.commit(ctx, p.to, p.new); err != nil {
 			return err
 		}
 		defer a.say("Stored %s in %s.", plural(len(p.new), "position"), p.to.location)
 	} else {
+		a.warnIfActive(ctx, p.to.location)
 		defer a.say("Dry run: nothing was changed. Add --execute to store %s in %s.", plural(len(p.new), "position"), p.to.location)
 	}
 	a.err.clearProgress()
@@ -52,7 +60,9 @@ func (a *app) commit(ctx context.Context, s store, positions []offsetstore.Posit
 	done := 0
 	for batch := range slices.Chunk(positions, step) {
 		a.err.progress("Writing", done, len(positions))
-		switch err := s.Commit(ctx, batch...); {
+		ctx, cancel := a.bounded(ctx, s, len(batch))
+		err := s.Commit(ctx, batch...)
+		switch cancel(); {
 		case err == nil:
 			done += len(batch)
 		case atomic || len(positions) == 1 || done == 0 && errors.Is(err, offsetstore.ErrLocked):
@@ -72,7 +82,7 @@ func (a *app) bringIn(ctx context.Context, to location, positions []offsetstore.
 	switch {
 	case execute:
 		p.to, err = a.open(ctx, to, creating)
-	case to.missing():
+	case to.missing() || to.foreign():
 		a.say("The store %s does not exist yet, and would be created.", to.address)
 	default:
 		if p.to, err = a.open(ctx, to, reading); (to.kind == postgresKind || to.kind == sqliteKind) && errors.Is(err, fs.ErrNotExist) {
@@ -91,7 +101,45 @@ func (a *app) bringIn(ctx context.Context, to location, positions []offsetstore.
 		positions[i].TopicID, positions[i].Metadata = old.TopicID, old.Metadata
 	}
 	if to.kind == kafkaKind && slices.ContainsFunc(positions, func(p offsetstore.Position) bool { return p.TopicID != "" }) {
+		if err := a.refuseRecreated(ctx, to, positions); err != nil {
+			return err
+		}
 		a.say("Kafka keeps no topic IDs, so those are left out.")
 	}
 	return a.apply(ctx, p)
+}
+
+// refuseRecreated keeps an earlier topic's offset out of Kafka, where it would
+// lose the ID that tells it from a good one.
+func (a *app) refuseRecreated(ctx context.Context, to location, positions []offsetstore.Position) error {
+	b, err := a.dial(ctx, to.address)
+	if err != nil {
+		return err
+	}
+	keys := make([]key, len(positions))
+	for i, p := range positions {
+		keys[i] = keyOf(p)
+	}
+	existing, err := b.logs(ctx, topicsOf(keys))
+	for _, p := range positions {
+		if err == nil && existing.status(p) == statusRecreated {
+			err = errEarlierTopic(keyOf(p), "reset or delete it first")
+		}
+	}
+	return err
+}
+
+func errEarlierTopic(k key, wayOut string) error {
+	return fmt.Errorf("the offset of %s belongs to an earlier topic of that name, which was recreated; %s", k, wayOut)
+}
+
+// warnIfActive tells a dry run what the real one will meet.
+func (a *app) warnIfActive(ctx context.Context, l location) {
+	if b := a.brokers[l.address]; l.kind == kafkaKind && b != nil {
+		ctx, cancel := context.WithTimeout(ctx, a.timeout)
+		defer cancel()
+		if groups, _ := b.admin.DescribeGroups(ctx, l.group); len(groups[l.group].Members) > 0 {
+			a.say("warning: group %q is active, and Kafka will refuse the change until its members stop", l.group)
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,7 +86,7 @@ kept within the log and the topic's current ID is stored. Metadata is kept.`,
 		r.scenario = given[0]
 		l, err := a.location()
 		if err == nil {
-			err = r.prepare(l)
+			err = r.prepare(ctx, l)
 		}
 		if err != nil {
 			return err
@@ -104,7 +105,7 @@ kept within the log and the topic's current ID is stored. Metadata is kept.`,
 }
 
 // prepare checks the flags, and reads the scenario's value.
-func (r *resetter) prepare(l location) (err error) {
+func (r *resetter) prepare(ctx context.Context, l location) (err error) {
 	switch {
 	case r.allTopics && len(r.scope) > 0:
 		return usagef("give --topic or --all-topics, not both")
@@ -115,7 +116,7 @@ func (r *resetter) prepare(l location) (err error) {
 	case toOffset, shiftBy:
 		return nil
 	case fromFile:
-		file, err := r.readFile(r.text, r.from.value)
+		file, err := r.readFile(ctx, r.text, r.from.value)
 		r.file = map[key]offsetstore.Position{}
 		for _, p := range file.Positions {
 			r.file[keyOf(p)] = p
@@ -164,7 +165,7 @@ func (r *resetter) plan(ctx context.Context, s store) (positions []offsetstore.P
 		}
 		log, known := r.logs[k]
 		if !known {
-			log = bounds{0, math.MaxInt64, p.TopicID}
+			log = bounds{0, math.MaxInt64, cmp.Or(r.file[k].TopicID, p.TopicID)}
 		}
 		if within := min(max(p.Offset, log.start), log.end); within != p.Offset {
 			edge := map[bool]string{true: "below the start", false: "past the end"}[within > p.Offset]
@@ -180,7 +181,9 @@ func (r *resetter) plan(ctx context.Context, s store) (positions []offsetstore.P
 // named returns the partitions that are known without asking the broker.
 func (r *resetter) named() (keys []key) {
 	if r.scenario == fromFile {
-		return slices.DeleteFunc(slices.Collect(maps.Keys(r.file)), func(k key) bool { return !r.scope.has(k) })
+		keys = slices.DeleteFunc(slices.Collect(maps.Keys(r.file)), func(k key) bool { return !r.scope.has(k) })
+		r.warnUnmatched(r.scope, keys, r.text)
+		return keys
 	}
 	keys = r.old.keys()
 	for topic, partitions := range r.scope {
@@ -232,6 +235,9 @@ func (r *resetter) target(k key) (int64, error) {
 	case toOffset:
 		return int64(r.number), nil
 	case fromFile:
+		if r.logs.status(r.file[k]) == statusRecreated {
+			return 0, errEarlierTopic(k, "take it out of the file, or leave it out with --topic")
+		}
 		return r.file[k].Offset, nil
 	case toDatetime, byDuration:
 		return lookUp(r.byTime, k)
@@ -245,7 +251,7 @@ func (r *resetter) target(k key) (int64, error) {
 	case !stored:
 		return 0, fmt.Errorf("cannot shift %s, for which nothing is stored; %s", k, wayOut)
 	case r.logs.status(old) == statusRecreated:
-		return 0, fmt.Errorf("the offset of %s belongs to an earlier topic of that name, which was recreated; %s", k, wayOut)
+		return 0, errEarlierTopic(k, wayOut)
 	case int64(r.number) > math.MaxInt64-old.Offset:
 		return 0, fmt.Errorf("shifting %s from %d by %d passes the largest offset", k, old.Offset, r.number)
 	default:

@@ -85,8 +85,8 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 get found nothing.`,
 		},
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.store, "store", "", "the `STORE` that holds the positions (default $OFFSETSTORE_STORE)")
-	flags.StringVar(&a.group, "group", "", "the consumer `GROUP`, in a database or in Kafka")
+	flags.Var((*single)(&a.store), "store", "the `STORE` that holds the positions (default $OFFSETSTORE_STORE)")
+	flags.Var((*single)(&a.group), "group", "the consumer `GROUP`, in a database or in Kafka")
 	flags.StringVar(&a.servers, "bootstrap-server", "", "the Kafka brokers, as `HOST:PORT[,...]`")
 	flags.StringVar(&a.commandConfig, "command-config", "", "a properties `FILE` with Kafka's TLS and SASL settings")
 	a.timeout = 15 * time.Second

@@ -65,7 +65,7 @@ func (s *screen) paint(colour, text string) string {
 }
 
 func bar(part, whole int64) string {
-	const width = 16
+	const width = 10
 	filled := 0
 	if part > 0 {
 		filled = max(1, int(width*float64(part)/float64(whole)))

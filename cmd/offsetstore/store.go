@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -54,9 +55,13 @@ func (a *app) openStore(ctx context.Context, mode access) (store, error) {
 }
 
 func (a *app) open(ctx context.Context, l location, mode access) (s store, err error) {
-	missing := l.missing()
-	if missing && mode != creating {
+	missing, foreign := l.missing(), l.foreign()
+	switch {
+	case mode == creating:
+	case missing:
 		return s, fmt.Errorf("the store %s does not exist; check the path", l.address)
+	case foreign:
+		return s, fmt.Errorf("the directory %s holds no store; check the path", l.address)
 	}
 	option := offsetstore.Exclusive()
 	if mode == reading {
@@ -78,7 +83,7 @@ func (a *app) open(ctx context.Context, l location, mode access) (s store, err e
 	if err != nil {
 		return s, explainOpen(l, err)
 	}
-	if missing {
+	if missing || foreign {
 		a.say("Created a new store: %s.", l)
 	}
 	a.cleanup = append(a.cleanup, func() {
@@ -141,6 +146,25 @@ func (a *app) connect(l location, mode access) (*sql.DB, error) {
 	return sql.Open("sqlite", file.String())
 }
 
+// bounded applies --timeout to a server's work on n positions, once more for
+// every 10,000. A directory answers by itself.
+func (a *app) bounded(ctx context.Context, s store, n int) (context.Context, context.CancelFunc) {
+	if s.isDirectory() {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, a.timeout*time.Duration(1+n/10_000))
+}
+
+// warnUnmatched names each --topic that selects nothing, which is often a typo.
+func (a *app) warnUnmatched(in scope, keys []key, where string) {
+	matched := topicsOf(keys)
+	for _, topic := range slices.Sorted(maps.Keys(in)) {
+		if !slices.Contains(matched, topic) {
+			a.say("warning: --topic %s matches no position in %s", topic, where)
+		}
+	}
+}
+
 // contents is what a store holds.
 type contents struct {
 	positions map[key]offsetstore.Position
@@ -149,11 +173,8 @@ type contents struct {
 
 // read lists the positions in scope. Damage to a partition is part of the result.
 func (a *app) read(ctx context.Context, s store, in scope) (contents, error) {
-	if !s.isDirectory() {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, 4*a.timeout) // a million rows take a while
-		defer cancel()
-	}
+	ctx, cancel := a.bounded(ctx, s, 30_000)
+	defer cancel()
 	positions, err := s.List(ctx)
 	c := contents{make(map[key]offsetstore.Position, len(positions)), map[key]*offsetstore.Error{}}
 	for _, p := range positions {

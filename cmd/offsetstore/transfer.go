@@ -24,9 +24,12 @@ topic IDs and metadata. If a position is damaged, nothing is printed.`,
 	}
 	in, format := addScope(cmd, "export only these"), addChoice(cmd, "format", "csv", "the form of the output", "csv", "json")
 	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
-		positions, _, err := a.readWhole(ctx, in)
+		positions, from, err := a.readWhole(ctx, in)
 		if err != nil {
 			return err
+		}
+		if len(positions) == 0 {
+			a.say("warning: there are no positions to export in %s", from)
 		}
 		if format.value == "json" {
 			return posfile.WriteJSON(a.out, positions)
@@ -49,6 +52,7 @@ func (a *app) readWhole(ctx context.Context, in scope) ([]offsetstore.Position, 
 	if err != nil {
 		return nil, s.location, err
 	}
+	a.warnUnmatched(in, stored.keys(), s.String())
 	positions, err := stored.whole()
 	return positions, s.location, err
 }
@@ -57,8 +61,20 @@ func addFrom(cmd *cobra.Command) *choice {
 	return addChoice(cmd, "from", "", "who wrote a Kafka checkpoint file; Streams' offsets are one less than the next to read", "broker", "streams")
 }
 
-func (a *app) readFile(path, from string) (posfile.File, error) {
-	file, err := posfile.Read(path, a.in, posfile.Options{Group: a.group, From: from, Progress: func(n int) { a.err.progress("Reading", n, 0) }})
+func (a *app) readFile(ctx context.Context, path, from string) (posfile.File, error) {
+	var file posfile.File
+	var err error
+	// Reading a terminal or a pipe cannot be cancelled, only left behind.
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		file, err = posfile.Read(path, a.in, posfile.Options{Group: a.group, From: from, Progress: func(n int) { a.err.progress("Reading", n, 0) }})
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+		return posfile.File{}, errors.New("interrupted; nothing was changed")
+	}
 	for _, note := range file.Notes {
 		a.say("%s", note)
 	}
@@ -83,19 +99,7 @@ that the input does not name stay as they are.`,
 		if err != nil {
 			return err
 		}
-		// Reading a terminal or a pipe cannot be cancelled, only left behind.
-		var file posfile.File
-		read := make(chan error, 1)
-		go func() {
-			var err error
-			file, err = a.readFile(args[0], from.value)
-			read <- err
-		}()
-		select {
-		case err = <-read:
-		case <-ctx.Done():
-			return errors.New("interrupted; nothing was changed")
-		}
+		file, err := a.readFile(ctx, args[0], from.value)
 		if err != nil {
 			return err
 		}

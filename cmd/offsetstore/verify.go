@@ -52,6 +52,7 @@ func (a *app) check(ctx context.Context, s store, line func(*offsetstore.Error) 
 }
 
 func (a *app) repairCommand() *cobra.Command {
+	var execute *bool
 	cmd := &cobra.Command{
 		Use:   "repair",
 		Short: "Salvage a journal, or show how to mend damaged positions",
@@ -66,6 +67,9 @@ the set command that mends it, for you to fill in the offset, and exits 1.`,
 			l, err := a.location()
 			if err != nil {
 				return err
+			}
+			if !*execute {
+				return usagef("repair has no dry run; verify shows the damage and changes nothing")
 			}
 			if l.kind == journalKind {
 				return a.salvage(l)
@@ -88,7 +92,7 @@ the set command that mends it, for you to fill in the offset, and exits 1.`,
 			}, "mend each with its set command, where OFFSET is the next record to read")
 		}),
 	}
-	acceptExecute(cmd)
+	execute = acceptExecute(cmd)
 	return cmd
 }
 

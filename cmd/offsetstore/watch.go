@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -92,6 +93,14 @@ func (d *describer) frame(rows []row, history []sample, failure error) error {
 			backlog = bar(*r.Lag, worst)
 		}
 		table[i+1] = append(table[i+1], catchUp, backlog)
+	}
+	// The bars must fit 80 columns, and these columns hardly change.
+	for _, name := range []string{"LOG-START", "METADATA"} {
+		if column := slices.Index(table[0], name); column >= 0 {
+			for i := range table {
+				table[i] = slices.Delete(table[i], column, column+1)
+			}
+		}
 	}
 	if err := d.writeTable(&frame, table); err != nil {
 		return err

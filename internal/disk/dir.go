@@ -105,7 +105,7 @@ func checkWritable(dir string) error {
 
 // Lock takes the directory's writer lock until Close, or fails with [ErrLocked].
 func (d *Dir) Lock(exclusive bool) error {
-	path := filepath.Join(d.Path, "@lock")
+	path := filepath.Join(d.Path, lockFile)
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s: %w", path, notRegular(info.Mode()))
 	}
