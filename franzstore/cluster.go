@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -43,22 +42,11 @@ func (c cluster) Topics(ctx context.Context, names []string) (map[string]consume
 }
 
 func (c cluster) Ranges(ctx context.Context, topic string, partitions []int32) (map[int32]consume.Range, error) {
-	const earliest, latest = -2, -1
-	// Side by side, so that one leader that is down cannot use up the time for both.
-	var starts map[int32]int64
-	var startErr error
-	var wg sync.WaitGroup
-	wg.Go(func() { starts, startErr = c.offsets(ctx, topic, partitions, earliest) })
-	ends, endErr := c.offsets(ctx, topic, partitions, latest)
-	wg.Wait()
-
-	ranges := map[int32]consume.Range{}
-	for partition, start := range starts {
-		if end, ok := ends[partition]; ok {
-			ranges[partition] = consume.Range{Start: start, End: end}
-		}
-	}
-	return ranges, classify(cmp.Or(startErr, endErr))
+	// The client finds the leaders itself.
+	ranges, err := consume.GatherRanges(map[string][]int32{"": partitions}, func(_ string, partitions []int32, timestamp int64) (map[int32]int64, error) {
+		return c.offsets(ctx, topic, partitions, timestamp)
+	})
+	return ranges, classify(err)
 }
 
 // offsets asks as a read_uncommitted client, for which the end is the high

@@ -150,26 +150,10 @@ func (c *cluster) Ranges(ctx context.Context, topic string, partitions []int32) 
 			failure = cmp.Or(failure, error(sarama.ErrLeaderNotAvailable))
 		}
 	}
-	ranges := map[int32]consume.Range{}
-	var mu sync.Mutex
-	var wg sync.WaitGroup
-	// Side by side, so that one leader that is down cannot use up the others' time.
-	for addr, led := range byLeader {
-		wg.Go(func() {
-			starts, startErr := c.offsets(ctx, addr, topic, led, sarama.OffsetOldest)
-			ends, endErr := c.offsets(ctx, addr, topic, led, sarama.OffsetNewest)
-			mu.Lock()
-			defer mu.Unlock()
-			failure = cmp.Or(failure, startErr, endErr)
-			for partition, start := range starts {
-				if end, ok := ends[partition]; ok {
-					ranges[partition] = consume.Range{Start: start, End: end}
-				}
-			}
-		})
-	}
-	wg.Wait()
-	return ranges, failure
+	ranges, err := consume.GatherRanges(byLeader, func(addr string, led []int32, timestamp int64) (map[int32]int64, error) {
+		return c.offsets(ctx, addr, topic, led, timestamp)
+	})
+	return ranges, cmp.Or(failure, err)
 }
 
 // offsets asks as a read_uncommitted client, for which the end is the high
