@@ -7,6 +7,7 @@ package install
 import (
 	"crypto/sha256"
 	"debug/buildinfo"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path"
@@ -69,12 +70,8 @@ func TestAReleaseInstalls(t *testing.T) {
 			assert.NotContains(t, read(t, tagged, dir, "go.mod"), "=>", dir)
 			assert.NotContains(t, read(t, tagged, dir, "go.mod"), "v0.0.0-00010101", dir)
 			u.run(t, filepath.Join(tagged, dir), "go", "mod", "tidy", "-diff")
-
-			// The second download fails unless it matches the go.sum that the first wrote.
-			app, query := u.newModule(t), path.Join(module, dir)+"@"+version
-			u.run(t, app, "go", "mod", "download", query)
-			require.Contains(t, read(t, app, "go.sum"), path.Join(module, dir)+" "+version+" h1:")
-			forge.run(t, app, "go", "mod", "download", query)
+			query := path.Join(module, dir) + "@" + version
+			assert.Equal(t, hashes(t, forge, query), hashes(t, u, query), dir)
 		}
 	})
 }
@@ -167,6 +164,14 @@ func checkCommand(t *testing.T, u user, binary string) string {
 	u.run(t, store, binary, "--store", store, "set", "orders", "0", "42")
 	assert.Equal(t, "42", u.run(t, store, binary, "--store", store, "get", "orders", "0"))
 	return u.run(t, store, binary, "--version")
+}
+
+// hashes downloads a module, and returns what go.sum would say of it.
+func hashes(t *testing.T, u user, query string) [2]string {
+	var got struct{ Sum, GoModSum string }
+	require.NoError(t, json.Unmarshal([]byte(u.run(t, t.TempDir(), "go", "mod", "download", "-json", query)), &got))
+	require.NotEmpty(t, got.Sum)
+	return [2]string{got.Sum, got.GoModSum}
 }
 
 func read(t *testing.T, elem ...string) string {
