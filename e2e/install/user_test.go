@@ -123,6 +123,8 @@ func fillCache(t *testing.T, clone string) {
 	proxies := strings.FieldsFunc(configured, func(r rune) bool { return r == ',' || r == '|' })
 	proxies = append(slices.DeleteFunc(proxies, func(p string) bool { return p == "direct" }), "off")
 	machine := user{"GOPROXY=" + strings.Join(proxies, ","), "GOSUMDB=off", "GOWORK=off"}
+	// The workspace can select other versions than any one module does.
+	machine.run(t, clone, "env", "-u", "GOWORK", "go", "list", "-deps", "./cmd/offsetstore")
 	for _, dir := range released {
 		machine.run(t, filepath.Join(clone, dir), "go", "mod", "tidy") // also what the dependencies' tests import
 		machine.run(t, filepath.Join(clone, dir), "go", "mod", "download")
