@@ -27,6 +27,7 @@ type source struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
+	epochs consume.Epochs
 
 	waiting  sync.Mutex // guards changers and stopPoll
 	changers int
@@ -177,7 +178,8 @@ func (s *source) Open(_ context.Context, key consume.Key, topicID string, offset
 		}
 		s.topicIDs[key.Topic] = topicID
 		s.readers[key] = r
-		s.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{key.Topic: {key.Partition: kgo.NewOffset().At(offset)}})
+		at := kgo.NewOffset().At(offset).WithEpoch(s.epochs.Before(key, topicID, offset))
+		s.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{key.Topic: {key.Partition: at}})
 	})
 	return r, nil
 }
@@ -227,6 +229,7 @@ func (r *reader) Read(ctx context.Context) (batch consume.Batch[*kgo.Record], er
 	}
 	n := min(readSize, len(r.pending))
 	batch.Next = r.pending[n-1].Offset + 1
+	r.source.epochs.Note(r.key, r.topicID, batch.Next, r.pending[n-1].LeaderEpoch)
 	batch.Records = slices.DeleteFunc(r.pending[:n], func(r *kgo.Record) bool { return r.Attrs.IsControl() })
 	if r.pending = r.pending[n:]; len(r.pending) == 0 {
 		r.pending = nil // an idle partition must not hold on to its last fetch

@@ -25,7 +25,7 @@ type reader struct {
 }
 
 func (s *source) Open(_ context.Context, key consume.Key, topicID string, offset int64) (consume.Reader[kafka.Message], error) {
-	return &reader{source: s, topicID: topicID, decoder: decoder{key: key, next: offset, epoch: -1}}, nil
+	return &reader{source: s, topicID: topicID, decoder: decoder{key: key, next: offset, epoch: s.epochs.Before(key, topicID, offset)}}, nil
 }
 
 func (r *reader) Close() {
@@ -37,8 +37,7 @@ func (r *reader) Close() {
 
 var errOtherTopic = errors.New("the topic is gone or has a new ID")
 
-// Read follows the partition from leader to leader. A new reader would not know
-// the epoch of the last record, and so could not notice a truncation.
+// Read follows the partition from leader to leader.
 func (r *reader) Read(ctx context.Context) (batch consume.Batch[kafka.Message], err error) {
 	const quietFailures = 4 // an ordinary change of leader is over by then
 	cfg := &r.source.cfg
@@ -46,6 +45,7 @@ func (r *reader) Read(ctx context.Context) (batch consume.Batch[kafka.Message], 
 		before := r.next
 		if batch.Records, err = r.decode(); err != nil || r.next > before {
 			batch.Next = r.next
+			r.source.epochs.Note(r.key, r.topicID, r.next, r.epoch)
 			return batch, err
 		}
 		if err = r.fetch(ctx); err == nil {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+
+	"github.com/offsetstore/offsetstore/internal/consume"
 )
 
 // source implements consume.Source.
@@ -17,6 +19,7 @@ type source struct {
 	cluster
 	cfg        kafka.ReaderConfig // with its defaults filled in
 	logger     *slog.Logger
+	epochs     consume.Epochs
 	generation atomic.Pointer[kafka.Generation] // nil unless partitions are held
 	joined     atomic.Pointer[string]           // the group
 }

@@ -185,6 +185,25 @@ func TestLogThatWasTruncatedAndGrewAgainIsNoticed(t *testing.T) {
 	}
 }
 
+func TestTruncationIsNoticedAfterAFailedFetch(t *testing.T) {
+	eachClientOn(t, kafkatest.StartOnDisk, func(s *scene) {
+		s.seed(1, 12)
+		restore := s.broker.Backup()
+		s.broker.Fill(topic, 0, 5)
+		r := s.start(nil)
+		r.untilStored(17)
+		s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: topic, Err: kerr.UnknownServerError})
+		r.untilLogged("reading a partition failed")
+		s.broker.WithoutFetches(func() {
+			restore()
+			s.broker.ShufflePartitionLeaders()
+			s.broker.Fill(topic, 0, 20)
+		})
+		require.ErrorIs(s, r.wait(), checkpoint.ErrOutOfRange)
+		assert.Equal(s, span(0, 17), r.offsets(0))
+	})
+}
+
 func TestTopicRecreatedUnderLiveFetchesIsNeverReadFromTheOldOffset(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		s.seed(1, 17)

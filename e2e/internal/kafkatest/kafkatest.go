@@ -64,9 +64,11 @@ func (b *Broker) open() {
 	// kfake cannot say where an epoch ends while the next one has no record.
 	cluster.ControlKey(kmsg.OffsetForLeaderEpoch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.KeepControl()
-		if b.refusal.Load() == nil {
+		tell := b.refusal.Load()
+		if tell == nil {
 			return nil, nil, false
 		}
+		(*tell)() // a consumer that asks this is not fetching
 		return nil, errors.New("epochs are refused"), true
 	})
 	// A consumer whose fetch fails checks the log's bounds, and would see half a change.
