@@ -21,7 +21,7 @@ func TestAtMostOnceSavesOneBoundedBatchAhead(t *testing.T) {
 		s.seed(2, total)
 		s.cfg.Workers, s.cfg.Checkpoint.AtMostOnce = workers, true
 		r := s.start(func(_ context.Context, r *run, rec record) error {
-			stored, err := s.store.Load(topic, rec.Partition)
+			stored, err := s.store.Load(s.topic, rec.Partition)
 			if err != nil {
 				return err
 			}
@@ -38,12 +38,12 @@ func TestAtMostOnceSavesOneBoundedBatchAhead(t *testing.T) {
 
 func TestAtMostOnceRunsNoHandlerWithoutASave(t *testing.T) {
 	eachClient(t, func(s *scene) {
-		s.broker.Create(topic, 1)
+		s.broker.Create(s.topic, 1)
 		s.cfg.Checkpoint.AtMostOnce = true
 		r := s.start(nil)
 		r.untilStored(0)
 		s.store.fail()
-		s.broker.Fill(topic, 0, 10)
+		s.broker.Fill(s.topic, 0, 10)
 		require.ErrorIs(s, r.wait(), errDisk)
 		assert.Empty(s, r.handled())
 		assert.Zero(s, s.stored(0))
@@ -85,8 +85,8 @@ func TestAtMostOnceNeverRepeatsAFailedRecord(t *testing.T) {
 func TestAtMostOnceCleanStopWaitsForABusyKey(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		const busy, total = 30, 60
-		s.broker.Create(topic, 1)
-		records := kafkatest.Records(topic, 0, total)
+		s.broker.Create(s.topic, 1)
+		records := kafkatest.Records(s.topic, 0, total)
 		for i, record := range records {
 			record.Key = fmt.Append(nil, max(i, busy-1))
 		}

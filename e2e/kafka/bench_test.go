@@ -18,7 +18,7 @@ import (
 // times include connecting and closing, and the handler only counts. The ratio
 // is Consume's throughput over the bare loop's.
 func BenchmarkConsume(b *testing.B) {
-	const total = 1_000_000
+	const topic, total = "orders", 1_000_000
 	broker := kafkatest.Start(b)
 	broker.Create(topic, partitions)
 	random := rand.NewChaCha8([32]byte{})

@@ -31,8 +31,24 @@ const (
 
 // TestGroupSurvivesChaos runs alone, so that only its own events end a session.
 func TestGroupSurvivesChaos(t *testing.T) {
+	testChaos(t, kafkatest.Start)
+	t.Run("without the guards it does not", func(t *testing.T) {
+		c := newChaos(t, kafkatest.Start, memberSettings{ExactlyOnce: true, Unguarded: true})
+		var repeated int
+		c.play(func() bool {
+			_, repeated = c.countResults()
+			return repeated > 0
+		})
+		t.Logf("%d records were repeated", repeated)
+		assert.Positive(t, repeated, "the events never made a stale member write")
+	})
+}
+
+func TestGroupSurvivesChaosOnApacheKafka(t *testing.T) { testChaos(t, kafkatest.Apache) }
+
+func testChaos(t *testing.T, start func(testing.TB) *kafkatest.Broker) {
 	t.Run("at least once loses nothing", func(t *testing.T) {
-		c := newChaos(t, memberSettings{})
+		c := newChaos(t, start, memberSettings{})
 		c.play(func() bool { return false })
 		var lost, repeated int
 		for p, end := range c.ends {
@@ -46,22 +62,12 @@ func TestGroupSurvivesChaos(t *testing.T) {
 		assert.False(t, c.wentBack, "a position went back")
 	})
 	t.Run("exactly once leaves each record once", func(t *testing.T) {
-		c := newChaos(t, memberSettings{ExactlyOnce: true})
+		c := newChaos(t, start, memberSettings{ExactlyOnce: true})
 		c.play(func() bool { return false })
 		distinct, repeated := c.countResults()
 		assert.Equal(t, chaosRecords, distinct)
 		assert.Zero(t, repeated)
 		assert.False(t, c.wentBack, "a position went back")
-	})
-	t.Run("without the guards it does not", func(t *testing.T) {
-		c := newChaos(t, memberSettings{ExactlyOnce: true, Unguarded: true})
-		var repeated int
-		c.play(func() bool {
-			_, repeated = c.countResults()
-			return repeated > 0
-		})
-		t.Logf("%d records were repeated", repeated)
-		assert.Positive(t, repeated, "the events never made a stale member write")
 	})
 }
 
@@ -91,17 +97,18 @@ type process struct {
 	err     error
 }
 
-func newChaos(t *testing.T, settings memberSettings) *chaos {
+func newChaos(t *testing.T, start func(testing.TB) *kafkatest.Broker, settings memberSettings) *chaos {
 	t.Parallel()
-	c := &chaos{T: t, settings: settings, postgres: pgtest.Start(t), broker: kafkatest.Start(t)}
+	c := &chaos{T: t, settings: settings, broker: start(t), postgres: pgtest.Start(t)}
+	c.settings.Topic, c.settings.Group = c.broker.Name("orders"), c.broker.Name("billing")
 	c.settings.Broker, c.settings.DSN = c.broker.Addr, c.postgres.DSN
-	c.broker.Create(topic, chaosPartitions)
+	c.broker.Create(c.settings.Topic, chaosPartitions)
 	var err error
 	c.db, err = openPostgres(c.postgres.DSN, false)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = c.db.Close() })
 	c.db.SetMaxOpenConns(1)
-	c.store, err = sqlstore.Open(t.Context(), c.db, group)
+	c.store, err = sqlstore.Open(t.Context(), c.db, c.settings.Group)
 	require.NoError(t, err)
 	_, err = c.db.Exec(createResults)
 	require.NoError(t, err)
@@ -146,7 +153,7 @@ func (c *chaos) play(enough func() bool) {
 }
 
 // freeze stops a member until the others have taken over and finished its work,
-// and wakes it up to more records. It is kept from learning that it is out, and
+// and wakes it up to more records. kfake keeps it from learning that it is out, and
 // from joining again, until those are done too: so it does all the harm that it
 // can, and no rebalance repairs that.
 func (c *chaos) freeze(i int) {
@@ -156,8 +163,15 @@ func (c *chaos) freeze(i int) {
 	c.settle(2)
 	c.catchUp()
 
-	generation := c.settle(2)
-	joins, release := c.broker.RefuseJoins(), c.broker.HoldStaleHeartbeats(group)
+	release := func() {}
+	if c.broker.IsFake() {
+		generation, joins := c.settle(2), c.broker.RefuseJoins()
+		release = c.broker.HoldStaleHeartbeats(c.settings.Group)
+		defer func() {
+			require.Equal(c, generation, c.settle(2), "there was another rebalance")
+			joins.Remove()
+		}()
+	}
 	require.NoError(c, c.members[i].cmd.Process.Signal(syscall.SIGCONT))
 	if last := i == len(c.members)-1; last {
 		c.produce(wave / 2)
@@ -170,8 +184,6 @@ func (c *chaos) freeze(i int) {
 		c.catchUp()
 		release()
 	}
-	require.Equal(c, generation, c.settle(2), "there was another rebalance")
-	joins.Remove()
 }
 
 func (c *chaos) join(i int) {
@@ -235,7 +247,7 @@ func (p *process) ended() bool {
 }
 
 func (c *chaos) produce(n int) {
-	c.broker.Spread(topic, chaosPartitions, n)
+	c.broker.Spread(c.settings.Topic, chaosPartitions, n)
 	for i := range n {
 		c.ends[i%chaosPartitions]++
 	}
@@ -254,7 +266,7 @@ func (c *chaos) catchAtWork(i int) {
 func (c *chaos) settle(members int) (generation int32) {
 	c.Helper()
 	c.until("the group is settled", func() (settled bool) {
-		generation, settled = c.broker.Settled(group, members, chaosPartitions)
+		generation, settled = c.broker.Settled(c.settings.Group, members, chaosPartitions)
 		return settled
 	})
 	return generation
@@ -282,7 +294,7 @@ func (c *chaos) until(what string, holds func() bool) {
 			c.Fatalf("waiting until %s, member %d ended: %v", what, i, c.members[i].err)
 		}
 		if time.Now().After(deadline) {
-			c.Fatalf("gave up waiting until %s; at %v of %v, with %+v", what, c.positions, c.ends, c.broker.GroupInfo(group))
+			c.Fatalf("gave up waiting until %s; at %v of %v, with %+v", what, c.positions, c.ends, c.broker.Group(c.settings.Group))
 		}
 	}
 }

@@ -118,6 +118,7 @@ func kafkagoTake(t *testing.T, cfg kafkagostore.Config, n int) (messages []kafka
 
 func TestKafkaGoMessagesEqualThoseOfItsOwnReader(t *testing.T) {
 	t.Parallel()
+	const topic = "orders"
 	broker := kafkatest.Start(t)
 	broker.Create(topic, 1)
 	total := 0
@@ -150,6 +151,7 @@ func TestKafkaGoMessagesEqualThoseOfItsOwnReader(t *testing.T) {
 
 func TestKafkaGoUsesTheDialersTLSAndSASL(t *testing.T) {
 	t.Parallel()
+	const topic = "orders"
 	web := httptest.NewTLSServer(nil) // for its certificate
 	web.Close()
 	trust := &tls.Config{RootCAs: web.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs}

@@ -26,8 +26,8 @@ func TestResumesEveryPartitionWhereItStopped(t *testing.T) {
 		s.useFileStore()
 		s.store.Store = wrap(s.store.Store)
 		s.seed(3, 10)
-		require.NoError(s, s.store.Save(topic, 1, 4))
-		require.NoError(s, s.store.Save(topic, 2, 10))
+		require.NoError(s, s.store.Save(s.topic, 1, 4))
+		require.NoError(s, s.store.Save(s.topic, 2, 10))
 
 		first := s.start(nil)
 		first.untilStored(10, 10, 10)
@@ -37,7 +37,7 @@ func TestResumesEveryPartitionWhereItStopped(t *testing.T) {
 		assert.Empty(s, first.offsets(2))
 
 		for p := range int32(3) {
-			s.broker.Fill(topic, p, 5)
+			s.broker.Fill(s.topic, p, 5)
 		}
 		second := s.start(nil)
 		second.untilStored(15, 15, 15)
@@ -51,24 +51,25 @@ func TestResumesEveryPartitionWhereItStopped(t *testing.T) {
 
 func TestReadsEachNamedTopicOnceAndNoOther(t *testing.T) {
 	eachClient(t, func(s *scene) {
-		for _, name := range []string{"a", "b", "other"} {
+		a, b := s.broker.Name("a"), s.broker.Name("b")
+		for _, name := range []string{a, b, s.broker.Name("other")} {
 			s.broker.Create(name, 1)
 			s.broker.Produce(&kgo.Record{Topic: name, Key: []byte("key"), Value: []byte(name)})
 		}
-		s.cfg.Topics = []string{"b", "a", "b"}
+		s.cfg.Topics = []string{b, a, b}
 		r := s.start(nil)
 		r.untilHandled(2)
 		r.stop()
 
 		assert.ElementsMatch(s, []record{
-			{Topic: "a", Key: []byte("key"), Value: []byte("a")},
-			{Topic: "b", Key: []byte("key"), Value: []byte("b")},
+			{Topic: a, Key: []byte("key"), Value: []byte(a)},
+			{Topic: b, Key: []byte("key"), Value: []byte(b)},
 		}, r.handled())
 		positions, err := s.store.List(s.Context())
 		require.NoError(s, err)
 		assert.Equal(s, []offsetstore.Position{
-			{Topic: "a", Offset: 1, TopicID: s.broker.TopicID("a")},
-			{Topic: "b", Offset: 1, TopicID: s.broker.TopicID("b")},
+			{Topic: a, Offset: 1, TopicID: s.broker.TopicID(a)},
+			{Topic: b, Offset: 1, TopicID: s.broker.TopicID(b)},
 		}, positions)
 	})
 }
@@ -80,9 +81,9 @@ func TestAddedPartitionStartsAtItsBeginningUnderLatest(t *testing.T) {
 		r := s.start(nil)
 		r.untilStored(10)
 
-		s.broker.Grow(topic, 3)
-		s.broker.Fill(topic, 1, 5)
-		s.broker.Fill(topic, 2, 7)
+		s.broker.Grow(s.topic, 3)
+		s.broker.Fill(s.topic, 1, 5)
+		s.broker.Fill(s.topic, 2, 7)
 		r.untilStored(10, 5, 7)
 		r.stop()
 		assert.Empty(s, r.offsets(0))
@@ -94,11 +95,11 @@ func TestAddedPartitionStartsAtItsBeginningUnderLatest(t *testing.T) {
 func TestWorkersRunInParallelAndKeepEachKeyInOrder(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		const total, keys = 5000, 61
-		records := kafkatest.Records(topic, 0, total)
+		records := kafkatest.Records(s.topic, 0, total)
 		for i, r := range records {
 			r.Key = []byte(strconv.Itoa(i % keys))
 		}
-		s.broker.Create(topic, 1)
+		s.broker.Create(s.topic, 1)
 		s.broker.Produce(records...)
 		s.cfg.Workers = 8
 
@@ -163,8 +164,8 @@ func TestSmallWindowDoesNotStall(t *testing.T) {
 			r.stop()
 			assert.Len(s, r.handled(), 1200)
 			assert.EqualValues(s, 600*(i+1), s.stored(0))
-			s.broker.Fill(topic, 0, 600)
-			s.broker.Fill(topic, 1, 600)
+			s.broker.Fill(s.topic, 0, 600)
+			s.broker.Fill(s.topic, 1, 600)
 		}
 	})
 }
@@ -189,10 +190,10 @@ var deliveries = map[string]bool{"at least once": false, "at most once": true}
 
 func TestReadCommittedHidesAbortedRecordsAndPassesMarkers(t *testing.T) {
 	eachCase(t, deliveries, func(s *scene, atMostOnce bool) {
-		s.broker.Create(topic, 1)
-		s.broker.Begin("a", kafkatest.Records(topic, 0, 3)...)(kgo.TryCommit) // 0 to 2, marker 3
-		s.broker.Begin("b", kafkatest.Records(topic, 0, 3)...)(kgo.TryAbort)  // 4 to 6, marker 7
-		end := s.broker.Begin("c", kafkatest.Records(topic, 0, 2)...)         // 8 and 9, marker 10
+		s.broker.Create(s.topic, 1)
+		s.broker.Begin("a", kafkatest.Records(s.topic, 0, 3)...)(kgo.TryCommit) // 0 to 2, marker 3
+		s.broker.Begin("b", kafkatest.Records(s.topic, 0, 3)...)(kgo.TryAbort)  // 4 to 6, marker 7
+		end := s.broker.Begin("c", kafkatest.Records(s.topic, 0, 2)...)         // 8 and 9, marker 10
 		s.cfg.ReadCommitted, s.cfg.Checkpoint.AtMostOnce = true, atMostOnce
 
 		r := s.start(nil)
@@ -208,12 +209,13 @@ func TestReadCommittedHidesAbortedRecordsAndPassesMarkers(t *testing.T) {
 
 func TestOffsetInsideAnOpenTransactionIsKept(t *testing.T) {
 	eachCase(t, deliveries, func(s *scene, atMostOnce bool) {
-		s.broker.Create(topic, 1)
-		end := s.broker.Begin("a", kafkatest.Records(topic, 0, 5)...)
-		require.NoError(s, s.store.Save(topic, 0, 3))
+		s.broker.Create(s.topic, 1)
+		end := s.broker.Begin("a", kafkatest.Records(s.topic, 0, 5)...)
+		require.NoError(s, s.store.Save(s.topic, 0, 3))
 		s.cfg.ReadCommitted, s.cfg.Checkpoint.AtMostOnce = true, atMostOnce
 		r := s.start(nil)
-		s.broker.WithoutFetches(func() { end(kgo.TryCommit) })
+		r.until("the position is checked", func() bool { return s.storedTopicID() != "" })
+		end(kgo.TryCommit)
 		r.untilStored(6)
 		r.stop()
 		assert.Equal(s, span(3, 5), r.offsets(0))
@@ -222,12 +224,12 @@ func TestOffsetInsideAnOpenTransactionIsKept(t *testing.T) {
 
 func TestCompactionGapsDoNotStall(t *testing.T) {
 	eachCase(t, workerCounts, func(s *scene, workers int) {
-		require.NoError(s, s.broker.CreateTopic(topic, 1, map[string]string{"cleanup.policy": "compact"}))
+		s.broker.Create(s.topic, 1, kafkatest.Compacted...)
 		for _, key := range []string{"a", "x", "x", "b", "x", "x", "x", "c", "d"} {
-			s.broker.Produce(&kgo.Record{Topic: topic, Key: []byte(key), Value: []byte(key)})
+			s.broker.Produce(&kgo.Record{Topic: s.topic, Key: []byte(key), Value: []byte(key)})
 		}
-		s.broker.Compact()
-		require.NoError(s, s.store.Save(topic, 0, 1)) // inside a gap
+		s.broker.AwaitCompaction(s.topic, 5)
+		require.NoError(s, s.store.Save(s.topic, 0, 1)) // inside a gap
 		s.cfg.Workers = workers
 		r := s.start(nil)
 		r.untilStored(9)

@@ -19,7 +19,7 @@ import (
 func (r *run) untilSettled(members, partitions int) (generation int32) {
 	r.Helper()
 	r.until("the group is settled", func() (settled bool) {
-		generation, settled = r.broker.Settled(group, members, partitions)
+		generation, settled = r.broker.Settled(r.group, members, partitions)
 		return settled
 	})
 	return generation
@@ -29,14 +29,14 @@ func TestGroupRefusesAStoreThatCannotFenceUnlessThereIsOneMember(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		s.seed(2, 10)
 		s.useFileStore()
-		s.cfg.Group = group
+		s.cfg.Group = s.group
 		refused := s.start(nil)
 		require.ErrorIs(s, refused.wait(), offsetstore.ErrInvalid)
 		assert.ErrorContains(s, refused.err, "SingleMember")
-		assert.Nil(s, s.broker.GroupInfo(group), "it joined before it refused")
+		assert.Zero(s, s.broker.Group(s.group), "it joined before it refused")
 
 		s.cfg.SingleMember = true
-		require.NoError(s, s.store.Save(topic, 1, 4))
+		require.NoError(s, s.store.Save(s.topic, 1, 4))
 		r := s.start(nil)
 		r.untilStored(10, 10)
 		r.untilSettled(1, 2)
@@ -50,15 +50,15 @@ func TestGroupNeitherReadsNorWritesKafkasOwnOffsets(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		s.seed(2, 10)
 		s.useGroup()
-		s.broker.Commit(group, topic, 7, 7)
-		require.NoError(s, s.store.Save(topic, 1, 4))
+		s.broker.Commit(s.group, s.topic, 7, 7)
+		require.NoError(s, s.store.Save(s.topic, 1, 4))
 		r := s.start(nil)
 		r.untilStored(10, 10)
 		r.stop()
 		assert.Equal(s, span(0, 10), r.offsets(0))
 		assert.Equal(s, span(4, 10), r.offsets(1))
-		assert.Equal(s, []int64{7, 7}, s.broker.Committed(group, topic))
-		assert.Empty(s, s.broker.GroupInfo(group).Members, "a clean stop leaves the group")
+		assert.Equal(s, []int64{7, 7}, s.broker.Committed(s.group, s.topic))
+		assert.Empty(s, s.broker.Group(s.group).Members, "a clean stop leaves the group")
 		assert.Empty(s, s.log.String(), "a healthy run warns of nothing")
 	})
 }
@@ -97,10 +97,10 @@ func TestRebalancesLoseAndRepeatNothing(t *testing.T) {
 
 		a := start(work)
 		a.untilHandled(partitions * first) // so that whichever moves has a position to hand over
-		s.broker.Spread(topic, partitions, partitions*wave)
+		s.broker.Spread(s.topic, partitions, partitions*wave)
 		b := start(work)
 		b.untilSettled(2, partitions)
-		s.broker.Spread(topic, partitions, partitions*wave)
+		s.broker.Spread(s.topic, partitions, partitions*wave)
 		b.untilHandled(1)
 		if c.cooperative && !c.tx {
 			assert.LessOrEqual(s, s.store.claims.count.Load(), int32(partitions+partitions/2), "a partition that stayed was claimed again")
@@ -142,7 +142,7 @@ func TestNothingIsWrittenAfterALoss(t *testing.T) {
 		r.untilHandled(10)
 
 		// Nobody claims the partition, so the store would take a late write.
-		s.broker.Evict(group)
+		s.broker.Evict(s.group)
 		r.until("it claims again", func() bool { return s.store.claims.count.Load() > 1 })
 		require.Zero(s, s.stored(0))
 		r.untilHandled(20)
@@ -152,22 +152,22 @@ func TestNothingIsWrittenAfterALoss(t *testing.T) {
 }
 
 func TestEvictedMemberDoesNotTakeItsPartitionBack(t *testing.T) {
-	eachCase(t, modes, func(s *scene, m mode) {
+	eachCaseOnFake(t, modes, func(s *scene, m mode) {
 		s.seed(1, 10)
 		s.useGroup()
 		r := m.start(s, nil)
 		r.untilStored(10)
 
 		joins := s.broker.RefuseJoins()
-		s.broker.Evict(group)
-		_, token, err := s.sql.Claim(s.Context(), topic, 0)
+		s.broker.Evict(s.group)
+		_, token, err := s.sql.Claim(s.Context(), s.topic, 0)
 		require.NoError(s, err)
-		s.broker.Fill(topic, 0, 10)
+		s.broker.Fill(s.topic, 0, 10)
 		r.until("it tries to join again", func() bool { return joins.Hits() > 0 })
 		r.stop()
 
 		assert.EqualValues(s, 10, s.stored(0))
-		assert.NoError(s, s.sql.Commit(s.Context(), offsetstore.Position{Topic: topic, Offset: 11, Token: token}))
+		assert.NoError(s, s.sql.Commit(s.Context(), offsetstore.Position{Topic: s.topic, Offset: 11, Token: token}))
 	})
 }
 
@@ -179,7 +179,7 @@ func TestIdleOwnerResumesFromAnOperatorsWrite(t *testing.T) {
 		r.untilStored(20)
 		generation := r.untilSettled(1, 1)
 
-		require.NoError(s, s.sql.Save(topic, 0, 5))
+		require.NoError(s, s.sql.Save(s.topic, 0, 5))
 		r.untilStored(20)
 		assert.Equal(s, generation, r.untilSettled(1, 1))
 		r.stop()
@@ -195,12 +195,12 @@ func TestBusyOwnerResumesFromAnOperatorsWrite(t *testing.T) {
 		r := s.start(at(10, func(ctx context.Context, _ *run) error { return await(ctx, saved) }))
 		r.untilStored(10)
 
-		s.broker.Fill(topic, 0, 5)
-		require.NoError(s, s.sql.Save(topic, 0, to))
+		s.broker.Fill(s.topic, 0, 5)
+		require.NoError(s, s.sql.Save(s.topic, 0, to))
 		close(saved)
 		r.until("it claims again", func() bool { return s.store.claims.count.Load() > 1 })
 		stale := len(r.offsets(0))
-		s.broker.Fill(topic, 0, 5)
+		s.broker.Fill(s.topic, 0, 5)
 		r.untilStored(30)
 		r.stop()
 
@@ -217,8 +217,8 @@ func TestBatchDoesNotCommitOverAnOperatorsWrite(t *testing.T) {
 		s.useGroup()
 		r := s.startTx(nil)
 		r.untilStored(20)
-		require.NoError(s, s.sql.Save(topic, 0, 5))
-		s.broker.Fill(topic, 0, 5)
+		require.NoError(s, s.sql.Save(s.topic, 0, 5))
+		s.broker.Fill(s.topic, 0, 5)
 		r.untilStored(25)
 		r.stop()
 		assert.Equal(s, append(span(0, 20), span(5, 25)...), s.results(0))
@@ -233,13 +233,13 @@ func TestLateClaimIsRecoveredFromWithoutARebalance(t *testing.T) {
 		r.untilStored(10, 10)
 		generation := r.untilSettled(1, 2)
 
-		_, token, err := s.sql.Claim(s.Context(), topic, 0)
+		_, token, err := s.sql.Claim(s.Context(), s.topic, 0)
 		require.NoError(s, err)
-		s.broker.Fill(topic, 0, 10)
-		s.broker.Fill(topic, 1, 10)
+		s.broker.Fill(s.topic, 0, 10)
+		s.broker.Fill(s.topic, 1, 10)
 		r.untilStored(20, 20)
 		assert.Equal(s, generation, r.untilSettled(1, 2))
-		assert.ErrorIs(s, s.sql.Commit(s.Context(), offsetstore.Position{Topic: topic, Offset: 11, Token: token}), offsetstore.ErrFenced)
+		assert.ErrorIs(s, s.sql.Commit(s.Context(), offsetstore.Position{Topic: s.topic, Offset: 11, Token: token}), offsetstore.ErrFenced)
 		r.stop()
 
 		assert.Equal(s, span(0, 20), slices.Compact(slices.Sorted(slices.Values(m.effects(r, 0)))))
@@ -261,11 +261,11 @@ func TestFencedPartitionDoesNotStopTheOthers(t *testing.T) {
 		mayClaim := make(chan struct{})
 		hold := func(ctx context.Context) error { return await(ctx, mayClaim) }
 		s.store.claims.before.Store(&hold)
-		_, _, err := s.sql.Claim(s.Context(), topic, 1)
+		_, _, err := s.sql.Claim(s.Context(), s.topic, 1)
 		require.NoError(s, err)
-		s.broker.Spread(topic, 3, 30)
+		s.broker.Spread(s.topic, 3, 30)
 		r.until("it tries to claim again", func() bool { return s.store.claims.count.Load() > 3 })
-		s.broker.Spread(topic, 3, 30)
+		s.broker.Spread(s.topic, 3, 30)
 		r.untilStored(30, 10, 30)
 
 		close(mayClaim)
@@ -284,9 +284,9 @@ func TestGroupReadsAnAddedPartitionFromItsBeginningUnderLatest(t *testing.T) {
 		r := s.start(nil)
 		r.untilStored(10)
 
-		s.broker.Grow(topic, 3)
-		s.broker.Fill(topic, 1, 5)
-		s.broker.Fill(topic, 2, 7)
+		s.broker.Grow(s.topic, 3)
+		s.broker.Fill(s.topic, 1, 5)
+		s.broker.Fill(s.topic, 2, 7)
 		r.untilStored(10, 5, 7)
 		r.stop()
 		assert.Empty(s, r.offsets(0))
@@ -299,7 +299,7 @@ func TestGroupWaitsForAMissingTopic(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		s.useGroup()
 		r := s.start(nil)
-		r.untilLogged(topic)
+		r.untilLogged(s.topic)
 		s.seed(2, 10)
 		r.untilStored(10, 10)
 		r.stop()
@@ -314,7 +314,7 @@ func TestMemberWhoseHandlerFailsCommitsAndLeaves(t *testing.T) {
 		s.cfg.Checkpoint.Interval = never
 		require.ErrorIs(s, s.start(at(42, failRun)).wait(), errHandler)
 		assert.EqualValues(s, 42, s.stored(0))
-		assert.Empty(s, s.broker.GroupInfo(group).Members)
+		assert.Empty(s, s.broker.Group(s.group).Members)
 	})
 }
 

@@ -23,7 +23,6 @@ import (
 )
 
 const (
-	topic    = "orders"
 	patience = 45 * time.Second // only a failing test waits this long
 	never    = -1               // as an Interval
 	absent   = -1               // as a stored offset
@@ -47,11 +46,12 @@ func TestMain(m *testing.M) {
 // scene is one test's client, broker, store and settings.
 type scene struct {
 	*testing.T
-	client client
-	broker *kafkatest.Broker
-	store  *faultyStore
-	cfg    config
-	log    *logBuffer
+	client       client
+	broker       *kafkatest.Broker
+	topic, group string
+	store        *faultyStore
+	cfg          config
+	log          *logBuffer
 
 	db  *sql.DB         // after useSQLite
 	sql *sqlstore.Store // on db, without the faults
@@ -59,7 +59,8 @@ type scene struct {
 
 func newScene(t *testing.T, c client, broker *kafkatest.Broker) *scene {
 	s := &scene{T: t, client: c, broker: broker, store: &faultyStore{Store: offsetstore.NewMemoryStore()}, log: &logBuffer{}}
-	s.cfg = config{Broker: broker.Addr, Topics: []string{topic}}
+	s.topic, s.group = broker.Name("orders"), broker.Name("billing")
+	s.cfg = config{Broker: broker.Addr, Topics: []string{s.topic}}
 	s.cfg.Checkpoint.Interval = 20 * time.Millisecond
 	s.cfg.Checkpoint.Logger = slog.New(slog.NewTextHandler(s.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	t.Cleanup(func() {
@@ -70,13 +71,24 @@ func newScene(t *testing.T, c client, broker *kafkatest.Broker) *scene {
 	return s
 }
 
-// eachClient runs test for every client, in parallel with other tests.
-func eachClient(t *testing.T, test func(*scene)) { eachClientOn(t, kafkatest.Start, test) }
+// eachClient runs test for every client, on kfake and on Apache Kafka, in parallel
+// with other tests.
+func eachClient(t *testing.T, test func(*scene)) {
+	eachClientOnFake(t, test)
+	runClients(t, "@apache", kafkatest.Apache, test)
+}
+
+// eachClientOnFake is for tests that inject faults into the broker.
+func eachClientOnFake(t *testing.T, test func(*scene)) { eachClientOn(t, kafkatest.Start, test) }
 
 func eachClientOn(t *testing.T, start func(testing.TB) *kafkatest.Broker, test func(*scene)) {
 	t.Parallel()
+	runClients(t, "", start, test)
+}
+
+func runClients(t *testing.T, suffix string, start func(testing.TB) *kafkatest.Broker, test func(*scene)) {
 	for _, c := range clients {
-		t.Run(c.name, func(t *testing.T) {
+		t.Run(c.name+suffix, func(t *testing.T) {
 			t.Parallel()
 			test(newScene(t, c, start(t)))
 		})
@@ -93,9 +105,17 @@ func eachClientAlone(t *testing.T, test func(*scene)) {
 
 // eachCase is eachClient for every row of a table.
 func eachCase[C any](t *testing.T, cases map[string]C, test func(*scene, C)) {
+	runCases(t, eachClient, cases, test)
+}
+
+func eachCaseOnFake[C any](t *testing.T, cases map[string]C, test func(*scene, C)) {
+	runCases(t, eachClientOnFake, cases, test)
+}
+
+func runCases[C any](t *testing.T, each func(*testing.T, func(*scene)), cases map[string]C, test func(*scene, C)) {
 	t.Parallel()
 	for name, c := range cases {
-		t.Run(name, func(t *testing.T) { eachClient(t, func(s *scene) { test(s, c) }) })
+		t.Run(name, func(t *testing.T) { each(t, func(s *scene) { test(s, c) }) })
 	}
 }
 
@@ -103,9 +123,9 @@ var workerCounts = map[string]int{"one worker": 1, "eight workers": 8}
 
 // seed creates the topic with n records in each partition.
 func (s *scene) seed(partitions int32, n int) {
-	s.broker.Create(topic, partitions)
+	s.broker.Create(s.topic, partitions)
 	for p := range partitions {
-		s.broker.Fill(topic, p, n)
+		s.broker.Fill(s.topic, p, n)
 	}
 }
 
@@ -119,7 +139,7 @@ func (s *scene) useFileStore() (dir string) {
 }
 
 func (s *scene) stored(partition int32) int64 {
-	offset, err := s.store.Load(topic, partition)
+	offset, err := s.store.Load(s.topic, partition)
 	require.NoError(s, err)
 	if offset == nil {
 		return absent
@@ -128,7 +148,7 @@ func (s *scene) stored(partition int32) int64 {
 }
 
 func (s *scene) storedTopicID() string {
-	position, err := s.store.Get(s.Context(), topic, 0)
+	position, err := s.store.Get(s.Context(), s.topic, 0)
 	require.NoError(s, err)
 	require.NotNil(s, position)
 	return position.TopicID

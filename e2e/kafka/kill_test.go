@@ -38,7 +38,7 @@ func consumerProcess(args []string) error {
 		return err
 	}
 	defer store.Close()
-	cfg := config{Broker: args[1], Topics: []string{topic}}
+	cfg := config{Broker: args[1], Topics: []string{args[5]}}
 	if cfg.Workers, err = strconv.Atoi(args[3]); err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (l *ledger) unhandled(partition int, from, to int64) (n int) {
 func (l *ledger) process(fresh int, kill bool) (before, after [partitions]int64) {
 	before = l.positions()
 	cmd := testenv.Child(l, "consumer", l.client.name, l.cfg.Broker, l.dir,
-		strconv.Itoa(l.cfg.Workers), strconv.FormatBool(l.cfg.Checkpoint.AtMostOnce))
+		strconv.Itoa(l.cfg.Workers), strconv.FormatBool(l.cfg.Checkpoint.AtMostOnce), l.topic)
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	stdin, err := cmd.StdinPipe()

@@ -16,7 +16,7 @@ func TestAMemberThatStartsAfterAPartitionWasAddedReadsItWhole(t *testing.T) {
 		s.seed(2, 10)
 		s.useGroup()
 		s.cfg.Checkpoint.OnMissing = checkpoint.Latest
-		require.NoError(s, s.store.Save(topic, 0, 10)) // from when the topic had one partition
+		require.NoError(s, s.store.Save(s.topic, 0, 10)) // from when the topic had one partition
 		r := s.start(nil)
 		r.untilStored(10, 10)
 		r.stop()

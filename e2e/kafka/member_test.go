@@ -26,6 +26,7 @@ const (
 // memberSettings is the argument of a member process.
 type memberSettings struct {
 	Client, Broker, DSN    string
+	Topic, Group           string
 	ExactlyOnce, Unguarded bool
 }
 
@@ -48,12 +49,12 @@ func memberProcess(args []string) error {
 		return err
 	}
 	defer db.Close()
-	store, err := sqlstore.Open(ctx, db, group, sqlstore.IdleTimeout(chaosSession))
+	store, err := sqlstore.Open(ctx, db, m.Group, sqlstore.IdleTimeout(chaosSession))
 	if err != nil {
 		return err
 	}
 	c := clients[slices.IndexFunc(clients, func(c client) bool { return c.name == m.Client })]
-	cfg := config{Broker: m.Broker, Topics: []string{topic}, Group: group, SessionTimeout: chaosSession}
+	cfg := config{Broker: m.Broker, Topics: []string{m.Topic}, Group: m.Group, SessionTimeout: chaosSession}
 	cfg.Checkpoint.Interval = 50 * time.Millisecond
 
 	report := func(records ...record) error {

@@ -16,8 +16,8 @@ func TestRidesOutABrokerRestart(t *testing.T) {
 		s.broker.Close()
 		r.untilLogged("WARN")
 		s.broker.Restart()
-		s.broker.Fill(topic, 0, 5)
-		s.broker.Fill(topic, 1, 5)
+		s.broker.Fill(s.topic, 0, 5)
+		s.broker.Fill(s.topic, 1, 5)
 		r.untilStored(15, 15)
 		r.stop()
 		assert.Equal(s, span(0, 15), r.offsets(0))
@@ -37,7 +37,7 @@ func TestUnreachableBrokerIsReportedAndWaitedFor(t *testing.T) {
 
 		s.broker.Restart()
 		r.untilStored(10)
-		s.broker.Fill(topic, 0, 2)
+		s.broker.Fill(s.topic, 0, 2)
 		r.untilStored(12)
 		r.stop()
 		assert.Equal(s, span(10, 12), r.offsets(0), "a partition that was there all along is not a new one")
@@ -46,11 +46,12 @@ func TestUnreachableBrokerIsReportedAndWaitedFor(t *testing.T) {
 
 func TestMissingTopicIsReportedAndWaitedFor(t *testing.T) {
 	eachClient(t, func(s *scene) {
-		s.broker.Create("present", 1)
-		s.broker.Fill("present", 0, 3)
-		s.cfg.Topics = []string{topic, "present"}
+		present := s.broker.Name("present")
+		s.broker.Create(present, 1)
+		s.broker.Fill(present, 0, 3)
+		s.cfg.Topics = []string{s.topic, present}
 		r := s.start(nil)
-		r.untilLogged(topic)
+		r.untilLogged(s.topic)
 		r.untilHandled(3)
 		s.seed(1, 10)
 		r.untilStored(10)
@@ -63,7 +64,7 @@ func TestTopicCreatedLaterStartsAtItsBeginningUnderLatest(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		s.cfg.Checkpoint.OnMissing = checkpoint.Latest
 		r := s.start(nil)
-		r.untilLogged(topic)
+		r.untilLogged(s.topic)
 		s.seed(1, 10)
 		r.untilStored(10)
 		r.stop()
@@ -76,8 +77,8 @@ func TestDeletedTopicIsReported(t *testing.T) {
 		s.seed(1, 10)
 		r := s.start(nil)
 		r.untilStored(10)
-		assert.NoError(s, s.broker.DeleteTopic(topic))
-		r.untilLogged(topic)
+		s.broker.Delete(s.topic)
+		r.untilLogged(s.topic)
 		r.stop()
 		assert.EqualValues(s, 10, s.stored(0))
 	})

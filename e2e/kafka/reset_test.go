@@ -25,7 +25,7 @@ var policies = map[string]checkpoint.Reset{
 func TestOnMissingChoosesTheStart(t *testing.T) {
 	eachCase(t, policies, func(s *scene, policy checkpoint.Reset) {
 		s.seed(1, 30)
-		require.NoError(s, s.broker.DeleteRecords(topic, 0, 20))
+		s.broker.Trim(s.topic, 0, 20)
 		s.cfg.Checkpoint.OnMissing = policy
 		r := s.start(nil)
 		if policy == checkpoint.Fail {
@@ -36,7 +36,7 @@ func TestOnMissingChoosesTheStart(t *testing.T) {
 			return
 		}
 		r.untilStored(30)
-		s.broker.Fill(topic, 0, 2)
+		s.broker.Fill(s.topic, 0, 2)
 		r.untilStored(32)
 		r.stop()
 		if policy == checkpoint.Latest {
@@ -58,7 +58,7 @@ type mishap struct {
 func recreate(records int) func(*scene) func() {
 	return func(s *scene) func() {
 		return func() {
-			require.NoError(s, s.broker.DeleteTopic(topic))
+			s.broker.Delete(s.topic)
 			s.seed(1, records)
 		}
 	}
@@ -67,8 +67,8 @@ func recreate(records int) func(*scene) func() {
 var mishaps = map[string]mishap{
 	"below the start": {checkpoint.ErrOutOfRange, 25, 37, func(s *scene) func() {
 		return func() {
-			s.broker.Fill(topic, 0, 20)
-			require.NoError(s, s.broker.DeleteRecords(topic, 0, 25))
+			s.broker.Fill(s.topic, 0, 20)
+			s.broker.Trim(s.topic, 0, 25)
 		}
 	}},
 	"past the end":      {checkpoint.ErrOutOfRange, 0, 12, func(s *scene) func() { return s.broker.Backup() }},
@@ -82,7 +82,11 @@ func TestUnusableOffsetFollowsOnOutOfRange(t *testing.T) {
 		for what, m := range mishaps {
 			for name, policy := range policies {
 				t.Run(when+"/"+what+"/"+name, func(t *testing.T) {
-					eachClientOn(t, kafkatest.StartOnDisk, func(s *scene) { testMishap(s, m, policy, running) })
+					test := func(s *scene) { testMishap(s, m, policy, running) }
+					eachClientOn(t, kafkatest.StartOnDisk, test)
+					if !running && what != "past the end" {
+						runClients(t, "@apache", kafkatest.Apache, test)
+					}
 				})
 			}
 		}
@@ -92,8 +96,8 @@ func TestUnusableOffsetFollowsOnOutOfRange(t *testing.T) {
 func testMishap(s *scene, m mishap, policy checkpoint.Reset, running bool) {
 	s.seed(1, 12)
 	happen := m.prepare(s)
-	s.broker.Fill(topic, 0, 5)
-	oldID := s.broker.TopicID(topic)
+	s.broker.Fill(s.topic, 0, 5)
+	oldID := s.broker.TopicID(s.topic)
 	s.cfg.Checkpoint.OnOutOfRange = policy
 	r := s.start(nil)
 	r.untilStored(17)
@@ -113,7 +117,7 @@ func testMishap(s *scene, m mishap, policy checkpoint.Reset, running bool) {
 		for _, number := range []int64{17, m.start} {
 			assert.Regexp(s, `\b`+strconv.FormatInt(number, 10)+`\b`, r.err.Error())
 		}
-		assert.ErrorContains(s, r.err, topic)
+		assert.ErrorContains(s, r.err, s.topic)
 		assert.ErrorContains(s, r.err, "OnOutOfRange")
 		assert.Equal(s, want, r.offsets(0))
 		assert.EqualValues(s, 17, s.stored(0))
@@ -122,32 +126,32 @@ func testMishap(s *scene, m mishap, policy checkpoint.Reset, running bool) {
 	}
 
 	r.untilStored(m.end)
-	s.broker.Fill(topic, 0, 2)
+	s.broker.Fill(s.topic, 0, 2)
 	r.untilStored(m.end + 2)
 	r.stop()
 	from := m.start
 	if policy == checkpoint.Latest {
 		from = m.end
-		if running && oldID != s.broker.TopicID(topic) {
+		if running && oldID != s.broker.TopicID(s.topic) {
 			from = r.offsets(0)[17] // it may have seen the new topic before that was filled
 		}
 	}
 	assert.Equal(s, append(want, span(from, m.end+2)...), r.offsets(0))
-	assert.Equal(s, s.broker.TopicID(topic), s.storedTopicID())
+	assert.Equal(s, s.broker.TopicID(s.topic), s.storedTopicID())
 	assert.Contains(s, s.log.String(), "reset")
 }
 
 func TestRecordsDeletedBetweenTheCheckAndTheFirstFetchAreNotSkipped(t *testing.T) {
 	// A client that lacks the partition's metadata may fit its offset to the log.
-	eachCase(t, map[string]bool{"with metadata": false, "metadata is late": true}, func(s *scene, late bool) {
+	eachCaseOnFake(t, map[string]bool{"with metadata": false, "metadata is late": true}, func(s *scene, late bool) {
 		s.seed(1, 30)
 		// The start is saved after the bounds were read, and before any fetch.
 		s.store.beforeCommit(func() error {
 			s.store.heal()
 			if late {
-				s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Topic: topic, Err: kerr.LeaderNotAvailable})
+				s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Topic: s.topic, Err: kerr.LeaderNotAvailable})
 			}
-			return s.broker.DeleteRecords(topic, 0, 20)
+			return s.broker.DeleteRecords(s.topic, 0, 20)
 		})
 		r := s.start(func(context.Context, *run, record) error { return errHandler })
 		require.ErrorIs(s, r.wait(), checkpoint.ErrOutOfRange)
@@ -162,14 +166,14 @@ func TestLogThatWasTruncatedAndGrewAgainIsNoticed(t *testing.T) {
 			eachClientOn(t, kafkatest.StartOnDisk, func(s *scene) {
 				s.seed(1, 12)
 				restore := s.broker.Backup()
-				s.broker.Fill(topic, 0, 5)
+				s.broker.Fill(s.topic, 0, 5)
 				s.cfg.Checkpoint.OnOutOfRange = policy
 				r := s.start(nil)
 				r.untilStored(17)
 				s.broker.WithoutFetches(func() {
 					restore()
 					s.broker.ShufflePartitionLeaders() // a new leader epoch, as after an unclean election
-					s.broker.Fill(topic, 0, 20)
+					s.broker.Fill(s.topic, 0, 20)
 				})
 				if policy == 0 || policy == checkpoint.Fail {
 					require.ErrorIs(s, r.wait(), checkpoint.ErrOutOfRange)
@@ -189,15 +193,15 @@ func TestTruncationIsNoticedAfterAFailedFetch(t *testing.T) {
 	eachClientOn(t, kafkatest.StartOnDisk, func(s *scene) {
 		s.seed(1, 12)
 		restore := s.broker.Backup()
-		s.broker.Fill(topic, 0, 5)
+		s.broker.Fill(s.topic, 0, 5)
 		r := s.start(nil)
 		r.untilStored(17)
-		s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: topic, Err: kerr.UnknownServerError})
+		s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: s.topic, Err: kerr.UnknownServerError})
 		r.untilLogged("reading a partition failed")
 		s.broker.WithoutFetches(func() {
 			restore()
 			s.broker.ShufflePartitionLeaders()
-			s.broker.Fill(topic, 0, 20)
+			s.broker.Fill(s.topic, 0, 20)
 		})
 		require.ErrorIs(s, r.wait(), checkpoint.ErrOutOfRange)
 		assert.Equal(s, span(0, 17), r.offsets(0))
@@ -224,8 +228,8 @@ func TestTopicRecreatedWithFewerPartitionsIsReadAgainUnderEarliest(t *testing.T)
 		r.untilStored(5, 5, 5)
 		recreate(8)(s)()
 		r.untilStored(8)
-		s.broker.Grow(topic, 2)
-		s.broker.Fill(topic, 1, 9)
+		s.broker.Grow(s.topic, 2)
+		s.broker.Fill(s.topic, 1, 9)
 		r.untilStored(8, 9)
 		r.stop()
 		assert.Equal(s, append(span(0, 5), span(0, 8)...), r.offsets(0))
@@ -236,8 +240,8 @@ func TestTopicRecreatedWithFewerPartitionsIsReadAgainUnderEarliest(t *testing.T)
 func TestCorruptPositionIsNeverTakenForAMissingOne(t *testing.T) {
 	eachCase(t, policies, func(s *scene, policy checkpoint.Reset) {
 		s.seed(1, 10)
-		path := filepath.Join(s.useFileStore(), topic, "0.offset")
-		require.NoError(s, s.store.Save(topic, 0, 4))
+		path := filepath.Join(s.useFileStore(), s.topic, "0.offset")
+		require.NoError(s, s.store.Save(s.topic, 0, 4))
 		require.NoError(s, os.WriteFile(path, []byte("4x\n"), 0o666))
 		s.cfg.Checkpoint.OnMissing, s.cfg.Checkpoint.OnOutOfRange = policy, policy
 
@@ -252,7 +256,7 @@ func TestCorruptPositionIsNeverTakenForAMissingOne(t *testing.T) {
 }
 
 func TestRecreationIsNoticedOnAStoreWithoutTopicIDs(t *testing.T) {
-	eachClient(t, func(s *scene) {
+	eachClientOnFake(t, func(s *scene) {
 		s.store.Store = offsetstore.Adapt(offsetstore.NewMemoryStore())
 		s.seed(1, 10)
 		r := s.start(nil)

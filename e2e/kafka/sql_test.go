@@ -14,8 +14,6 @@ import (
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
-const group = "billing"
-
 // createResults has no key, so that a record which commits twice shows twice.
 const createResults = `CREATE TABLE results (part INTEGER NOT NULL, record BIGINT NOT NULL)`
 
@@ -24,7 +22,7 @@ func (s *scene) useSQLite() {
 	db, err := sql.Open("sqlite", "file:"+filepath.Join(s.TempDir(), "offsets.db")+"?_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)")
 	require.NoError(s, err)
 	s.Cleanup(func() { require.NoError(s, db.Close()) })
-	store, err := sqlstore.Open(s.Context(), db, group)
+	store, err := sqlstore.Open(s.Context(), db, s.group)
 	require.NoError(s, err)
 	_, err = db.Exec(createResults)
 	require.NoError(s, err)
@@ -34,7 +32,7 @@ func (s *scene) useSQLite() {
 // useGroup makes every later run a member of one group.
 func (s *scene) useGroup() {
 	s.useSQLite()
-	s.cfg.Group, s.cfg.SessionTimeout = group, 10*time.Second
+	s.cfg.Group, s.cfg.SessionTimeout = s.group, 10*time.Second
 }
 
 // startTx calls ConsumeTx in the background. Each record is added to the results

@@ -153,7 +153,7 @@ func TestHandlerErrorAndFailingLastCommitAreBothReturned(t *testing.T) {
 
 func TestHangingStoreCannotHoldUpTheStop(t *testing.T) {
 	eachCase(t, deliveries, func(s *scene, atMostOnce bool) {
-		s.broker.Create(topic, 1)
+		s.broker.Create(s.topic, 1)
 		s.cfg.Checkpoint.AtMostOnce = atMostOnce
 		r := s.start(nil)
 		r.untilStored(0)
@@ -166,7 +166,7 @@ func TestHangingStoreCannotHoldUpTheStop(t *testing.T) {
 			<-s.Context().Done() // deaf to the commit's own context, like a stuck fsync
 			return errDisk
 		})
-		s.broker.Fill(topic, 0, 10)
+		s.broker.Fill(s.topic, 0, 10)
 		r.until("a commit hangs", func() bool { return len(hanging) > 0 })
 		r.cancel()
 		require.ErrorIs(s, r.wait(), context.DeadlineExceeded)
@@ -175,12 +175,12 @@ func TestHangingStoreCannotHoldUpTheStop(t *testing.T) {
 
 func TestRidesOutAFailingStore(t *testing.T) {
 	eachCase(t, deliveries, func(s *scene, atMostOnce bool) {
-		s.broker.Create(topic, 1)
+		s.broker.Create(s.topic, 1)
 		s.cfg.Checkpoint.AtMostOnce = atMostOnce
 		r := s.start(nil)
 		r.untilStored(0)
 		s.store.fail()
-		s.broker.Fill(topic, 0, 10)
+		s.broker.Fill(s.topic, 0, 10)
 		r.untilLogged(errDisk.Error())
 		s.store.heal()
 		r.untilHandled(10)
@@ -192,14 +192,14 @@ func TestRidesOutAFailingStore(t *testing.T) {
 
 func TestFencedConsumerStops(t *testing.T) {
 	eachCase(t, deliveries, func(s *scene, atMostOnce bool) {
-		s.broker.Create(topic, 1)
+		s.broker.Create(s.topic, 1)
 		s.cfg.Checkpoint.AtMostOnce = atMostOnce
 		r := s.start(nil)
 		r.untilStored(0)
 		s.store.beforeCommit(func() error {
-			return &offsetstore.Error{Op: "save", Topic: topic, Err: offsetstore.ErrFenced}
+			return &offsetstore.Error{Op: "save", Topic: s.topic, Err: offsetstore.ErrFenced}
 		})
-		s.broker.Fill(topic, 0, 10)
+		s.broker.Fill(s.topic, 0, 10)
 		require.ErrorIs(s, r.wait(), offsetstore.ErrFenced)
 	})
 }
@@ -218,7 +218,7 @@ func TestBadConfigIsRefusedByName(t *testing.T) {
 		"nil store":        {"store is nil", func(c *call) { c.store = nil }},
 		"nil handler":      {"handler", func(c *call) { c.handle = nil }},
 		"no topics":        {"Topics", func(c *call) { c.cfg.Topics = nil }},
-		"bad topic":        {"a/b", func(c *call) { c.cfg.Topics = []string{topic, "a/b"} }},
+		"bad topic":        {"a/b", func(c *call) { c.cfg.Topics = []string{"orders", "a/b"} }},
 		"negative workers": {"Workers", func(c *call) { c.cfg.Workers = -1 }},
 		"negative window":  {"MaxInFlight", func(c *call) { c.cfg.Checkpoint.MaxInFlight = -1 }},
 		"unknown policy":   {"OnMissing", func(c *call) { c.cfg.Checkpoint.OnMissing = 99 }},
@@ -242,7 +242,7 @@ func TestLeavesNoGoroutineBehind(t *testing.T) {
 		before := goleak.IgnoreCurrent()
 		require.ErrorIs(s, s.start(at(20, failRun)).wait(), errHandler)
 		require.NoError(s, s.start(at(60, cancelRun)).wait())
-		require.NoError(s, s.store.Save(topic, 1, 1000))
+		require.NoError(s, s.store.Save(s.topic, 1, 1000))
 		require.Error(s, s.start(nil).wait())
 		goleak.VerifyNone(s, before, metricsTicker, goleak.IgnoreAnyFunction("github.com/twmb/franz-go/pkg/kfake.(*clientConn).write"))
 	})

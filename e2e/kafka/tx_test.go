@@ -32,7 +32,7 @@ func TestFailedBatchRollsBackWithItsPosition(t *testing.T) {
 		s.useSQLite()
 		r := s.startTx(at(15, f.act))
 		r.untilStored(10)
-		s.broker.Fill(topic, 0, 10)
+		s.broker.Fill(s.topic, 0, 10)
 		require.ErrorContains(s, r.wait(), f.text)
 		assert.LessOrEqual(s, s.stored(0), int64(15))
 		assert.Equal(s, span(0, s.stored(0)), s.results(0))
@@ -46,10 +46,10 @@ func TestFailedBatchRollsBackWithItsPosition(t *testing.T) {
 
 func TestStoppedTransactionsResumeWithEachRecordOnce(t *testing.T) {
 	eachCase(t, memberships, func(s *scene, prepare func(*scene)) {
-		s.broker.Create(topic, 2)
+		s.broker.Create(s.topic, 2)
 		prepare(s)
 		for round := range int64(3) {
-			s.broker.Spread(topic, 2, 40)
+			s.broker.Spread(s.topic, 2, 40)
 			require.NoError(s, s.startTx(at(20*round+7, cancelRun)).wait())
 			for p := range int32(2) {
 				require.Equal(s, span(0, s.stored(p)), s.results(p))
@@ -67,14 +67,14 @@ func TestStoppedTransactionsResumeWithEachRecordOnce(t *testing.T) {
 func TestTransactionsPassMarkersAndAbortedRecords(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		s.need(readCommitted)
-		s.broker.Create(topic, 1)
+		s.broker.Create(s.topic, 1)
 		s.useSQLite()
-		s.broker.Begin("a", kafkatest.Records(topic, 0, 3)...)(kgo.TryCommit) // 0 to 2, marker 3
-		s.broker.Begin("b", kafkatest.Records(topic, 0, 3)...)(kgo.TryAbort)  // 4 to 6, marker 7
+		s.broker.Begin("a", kafkatest.Records(s.topic, 0, 3)...)(kgo.TryCommit) // 0 to 2, marker 3
+		s.broker.Begin("b", kafkatest.Records(s.topic, 0, 3)...)(kgo.TryAbort)  // 4 to 6, marker 7
 		s.cfg.ReadCommitted = true
 		r := s.startTx(nil)
 		r.untilStored(8)
-		s.broker.Fill(topic, 0, 2)
+		s.broker.Fill(s.topic, 0, 2)
 		r.untilStored(10)
 		r.stop()
 		assert.Equal(s, []int64{0, 1, 2, 8, 9}, s.results(0))
@@ -87,9 +87,9 @@ func TestFencedTransactionStopsAConsumerWithoutAGroup(t *testing.T) {
 		s.useSQLite()
 		r := s.startTx(nil)
 		r.untilStored(10)
-		_, _, err := s.sql.Claim(s.Context(), topic, 0)
+		_, _, err := s.sql.Claim(s.Context(), s.topic, 0)
 		require.NoError(s, err)
-		s.broker.Fill(topic, 0, 10)
+		s.broker.Fill(s.topic, 0, 10)
 		require.ErrorIs(s, r.wait(), offsetstore.ErrFenced)
 		assert.Equal(s, span(0, 10), s.results(0))
 		assert.EqualValues(s, 10, s.stored(0))

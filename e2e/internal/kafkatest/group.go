@@ -2,35 +2,102 @@ package kafkatest
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// Group is what the coordinator says of a consumer group.
+type Group struct {
+	State    string // "" if there is no such group
+	Protocol string // the balancer's name, or "consumer" for the new protocol
+	Members  []Member
+	epoch    int32 // only the new protocol tells it
+}
+
+// Member is one member of a Group.
+type Member struct {
+	ID, ClientID string
+	InstanceID   *string
+	Assigned     kadm.TopicsSet
+}
+
+// Group describes a group of either protocol.
+func (b *Broker) Group(name string) (group Group) {
+	b.Admin(func(admin *kadm.Client) error {
+		described, _ := admin.DescribeConsumerGroups(b.t.Context(), name) // fails for a classic group
+		if g, found := described[name]; found && g.Err == nil {
+			group = Group{State: g.State, Protocol: "consumer", epoch: g.Epoch}
+			for _, m := range g.Members {
+				group.Members = append(group.Members, Member{m.MemberID, m.ClientID, m.InstanceID, m.Assignment})
+			}
+			return nil
+		}
+		classic, _ := admin.DescribeGroups(b.t.Context(), name) // fails while the coordinator moves
+		if g := classic[name]; g.Err == nil && g.State != "Dead" {
+			group = Group{State: g.State, Protocol: g.Protocol}
+			for _, m := range g.Members {
+				member := Member{ID: m.MemberID, ClientID: m.ClientID, InstanceID: m.InstanceID}
+				if assignment, ok := m.Assigned.AsConsumer(); ok {
+					for _, t := range assignment.Topics {
+						member.Assigned.Add(t.Topic, t.Partitions...)
+					}
+				}
+				group.Members = append(group.Members, member)
+			}
+		}
+		return nil
+	})
+	return group
+}
+
 // Settled reports whether a group has finished sharing so many partitions among
 // so many members, and gives its generation.
-func (b *Broker) Settled(group string, members, partitions int) (generation int32, settled bool) {
-	info := b.GroupInfo(group)
-	if info == nil {
-		return 0, false
+func (b *Broker) Settled(name string, members, partitions int) (generation int32, settled bool) {
+	group := b.Group(name)
+	for _, m := range group.Members {
+		if len(m.Assigned) == 0 {
+			return 0, false
+		}
+		for _, assigned := range m.Assigned {
+			partitions -= len(assigned)
+		}
 	}
-	waiting := slices.ContainsFunc(info.Members, func(m kfake.GroupMember) bool { return m.NumAssigned() == 0 })
-	return info.Epoch, info.State == "Stable" && len(info.Members) == members && info.NumAssigned() == partitions && !waiting
+	switch {
+	case group.State != "Stable" || len(group.Members) != members || partitions != 0:
+		return 0, false
+	case group.Protocol == "consumer":
+		return group.epoch, true
+	}
+	return b.generation(name, group.Members[0])
+}
+
+// generation finds a classic group's generation, which no request returns, by
+// sending heartbeats until one has it right.
+func (b *Broker) generation(group string, m Member) (int32, bool) {
+	client := b.Client()
+	defer client.Close()
+	req := kmsg.NewPtrHeartbeatRequest()
+	req.Group, req.MemberID, req.InstanceID = group, m.ID, m.InstanceID
+	for ; req.Generation < 1000; req.Generation++ {
+		if resp, err := req.RequestWith(b.t.Context(), client); err != nil || resp.ErrorCode != kerr.IllegalGeneration.Code {
+			return req.Generation, err == nil && resp.ErrorCode == 0
+		}
+	}
+	return 0, false
 }
 
 // Evict removes a group's members, as the end of their sessions would. They
 // learn of it from their next heartbeat.
 func (b *Broker) Evict(group string) {
-	client := b.client()
+	client := b.Client()
 	defer client.Close()
 	req := kmsg.NewPtrLeaveGroupRequest()
 	req.Group = group
-	for _, m := range b.GroupInfo(group).Members {
-		req.Members = append(req.Members, kmsg.LeaveGroupRequestMember{MemberID: m.MemberID})
+	for _, m := range b.Group(group).Members {
+		req.Members = append(req.Members, kmsg.LeaveGroupRequestMember{MemberID: m.ID})
 	}
 	resp, err := req.RequestWith(b.t.Context(), client)
 	require.NoError(b.t, err)
@@ -40,59 +107,34 @@ func (b *Broker) Evict(group string) {
 	}
 }
 
-// RefuseJoins tells everyone who joins a group to try later, until the fault is
-// removed.
-func (b *Broker) RefuseJoins() *kfake.FaultHandle {
-	return b.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorLoadInProgress, Count: -1})
-}
-
-// HoldStaleHeartbeats keeps those who are no longer members of a group from
-// finding out, by not answering their heartbeats until release is called.
-func (b *Broker) HoldStaleHeartbeats(group string) (release func()) {
-	members := b.GroupInfo(group).Members
-	released := make(chan struct{})
-	b.ControlKey(kmsg.Heartbeat.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
-		select {
-		case <-released:
-			return nil, nil, false
-		default:
-		}
-		id := req.(*kmsg.HeartbeatRequest).MemberID
-		if !slices.ContainsFunc(members, func(m kfake.GroupMember) bool { return m.MemberID == id }) {
-			b.SleepControl(func() {
-				select {
-				case <-released:
-				case <-b.t.Context().Done():
-				}
-			})
-		}
-		return nil, nil, false
-	})
-	return func() { close(released) }
-}
-
 // Commit sets Kafka's own offsets for partitions 0, 1 and so on.
 func (b *Broker) Commit(group, topic string, offsets ...int64) {
-	client := b.client()
-	defer client.Close()
 	var all kadm.Offsets
 	for partition, offset := range offsets {
 		all.AddOffset(topic, int32(partition), offset, -1)
 	}
-	responses, err := kadm.NewClient(client).CommitOffsets(b.t.Context(), group, all)
-	require.NoError(b.t, errors.Join(err, responses.Error()))
+	b.Admin(func(admin *kadm.Client) error {
+		responses, err := admin.CommitOffsets(b.t.Context(), group, all)
+		return errors.Join(err, responses.Error())
+	})
 }
 
 // Committed returns Kafka's own offsets for partitions 0, 1 and so on, up to the
 // first that has none.
 func (b *Broker) Committed(group, topic string) (offsets []int64) {
-	info := b.GroupInfo(group)
-	for info != nil {
-		commit, ok := info.Commits[topic][int32(len(offsets))]
-		if !ok {
-			break
+	b.Admin(func(admin *kadm.Client) error {
+		commits, err := admin.FetchOffsets(b.t.Context(), group)
+		for {
+			commit, found := commits.Lookup(topic, int32(len(offsets)))
+			if !found {
+				break
+			}
+			offsets = append(offsets, commit.At)
 		}
-		offsets = append(offsets, commit.Offset)
-	}
+		if errors.Is(err, kerr.GroupIDNotFound) {
+			return nil
+		}
+		return err
+	})
 	return offsets
 }

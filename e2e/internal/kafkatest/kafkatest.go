@@ -1,121 +1,125 @@
-// Package kafkatest runs an in-process Kafka broker on loopback for a test.
+// Package kafkatest gives a test a Kafka cluster on loopback: kfake, which runs in
+// process and can inject faults, or Apache Kafka.
 package kafkatest
 
 import (
 	"encoding/base64"
 	"errors"
-	"net/netip"
-	"os"
 	"strconv"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Broker is a cluster of one node that ends with its test. Its methods fail the
-// test on an error, so only the test's goroutine may call them.
+// Broker is a cluster as one test sees it. Its methods fail the test on an error,
+// so only the test's goroutine may call them.
 type Broker struct {
-	*kfake.Cluster
-	Addr string // the same after a restart
+	*fake // nil on Apache Kafka
 
-	t    testing.TB
-	port int
-	dir  string
+	Addr string // a seed; the same after a restart
 
-	refusal  atomic.Pointer[func()] // while set, it is told of each fetch, which fails
-	changing atomic.Bool            // while set, the logs' bounds are not told either
+	t      testing.TB
+	seeds  []string
+	suffix string // keeps apart the tests that share a broker
 }
 
-// Start runs a broker that keeps its logs in memory.
-func Start(t testing.TB) *Broker { return start(t, "") }
+// IsFake reports whether the cluster is kfake.
+func (b *Broker) IsFake() bool { return b.fake != nil }
 
-// StartOnDisk runs a broker whose logs outlast Close and [Broker.Restart].
-func StartOnDisk(t testing.TB) *Broker { return start(t, t.TempDir()) }
+// Name returns this test's own name for a topic or a group.
+func (b *Broker) Name(base string) string { return base + b.suffix }
 
-func start(t testing.TB, dir string) *Broker {
-	b := &Broker{t: t, dir: dir}
-	b.open()
-	b.Addr = b.ListenAddrs()[0]
-	b.port = int(netip.MustParseAddrPort(b.Addr).Port())
-	t.Cleanup(func() { b.Close() }) // not b.Close, which would bind the first cluster
-	return b
-}
-
-func (b *Broker) open() {
-	cluster, err := kfake.NewCluster(kfake.Ports(b.port), kfake.DataDir(b.dir), kfake.GroupMinSessionTimeout(time.Second))
-	require.NoError(b.t, err)
-	b.Cluster = cluster
-	cluster.ControlKey(kmsg.Fetch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
-		tell := b.refusal.Load()
-		if tell == nil {
-			return nil, nil, false
-		}
-		cluster.KeepControl()
-		(*tell)()
-		return nil, errors.New("fetches are refused"), true
-	})
-	// kfake cannot say where an epoch ends while the next one has no record.
-	cluster.ControlKey(kmsg.OffsetForLeaderEpoch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
-		cluster.KeepControl()
-		tell := b.refusal.Load()
-		if tell == nil {
-			return nil, nil, false
-		}
-		(*tell)() // a consumer that asks this is not fetching
-		return nil, errors.New("epochs are refused"), true
-	})
-	// A consumer whose fetch fails checks the log's bounds, and would see half a change.
-	cluster.ControlKey(kmsg.ListOffsets.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
-		cluster.KeepControl()
-		if !b.changing.Load() {
-			return nil, nil, false
-		}
-		return nil, errors.New("bounds are refused"), true
-	})
-}
-
-// Restart closes the broker if it is running, and starts it on the same port.
-func (b *Broker) Restart() {
-	b.Close()
-	b.open()
-}
-
-// Backup copies the logs of a broker on disk. restore restarts the broker from
-// the copy: the topics keep their IDs and lose their later records.
-func (b *Broker) Backup() (restore func()) {
-	backup := b.t.TempDir()
-	b.Close()
-	require.NoError(b.t, os.CopyFS(backup, os.DirFS(b.dir)))
-	b.open()
-	return func() {
-		b.dir = backup
-		b.Restart()
+// Create makes a topic. settings are pairs of a name and a value.
+func (b *Broker) Create(topic string, partitions int32, settings ...string) {
+	configs := map[string]*string{}
+	for i := 0; i < len(settings); i += 2 {
+		configs[settings[i]] = &settings[i+1]
 	}
-}
-
-// Create makes a topic.
-func (b *Broker) Create(topic string, partitions int32) {
-	require.NoError(b.t, b.CreateTopic(topic, partitions, nil))
+	b.Admin(func(admin *kadm.Client) error {
+		_, err := admin.CreateTopic(b.t.Context(), partitions, -1, configs, topic)
+		return err
+	})
+	b.awaitPartitions(topic, int(partitions))
 }
 
 // Grow raises a topic's number of partitions to total.
 func (b *Broker) Grow(topic string, total int) {
-	client := b.client()
+	b.Admin(func(admin *kadm.Client) error {
+		responses, err := admin.UpdatePartitions(b.t.Context(), total, topic)
+		return errors.Join(err, responses.Error())
+	})
+	b.awaitPartitions(topic, total)
+}
+
+// Delete removes a topic.
+func (b *Broker) Delete(topic string) {
+	b.Admin(func(admin *kadm.Client) error {
+		_, err := admin.DeleteTopic(b.t.Context(), topic)
+		return err
+	})
+	b.await("the topic is gone", func() bool { return b.Describe(topic).ErrorCode == kerr.UnknownTopicOrPartition.Code })
+}
+
+// Trim deletes a partition's records before an offset.
+func (b *Broker) Trim(topic string, partition int32, offset int64) {
+	b.Admin(func(admin *kadm.Client) error {
+		var before kadm.Offsets
+		before.AddOffset(topic, partition, offset, -1)
+		responses, err := admin.DeleteRecords(b.t.Context(), before)
+		return errors.Join(err, responses.Error())
+	})
+}
+
+// Describe returns a topic's metadata.
+func (b *Broker) Describe(topic string) kmsg.MetadataResponseTopic {
+	client := b.Client()
 	defer client.Close()
-	responses, err := kadm.NewClient(client).UpdatePartitions(b.t.Context(), total, topic)
-	require.NoError(b.t, errors.Join(err, responses.Error()))
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
+	resp, err := req.RequestWith(b.t.Context(), client)
+	require.NoError(b.t, err)
+	return resp.Topics[0]
 }
 
 // TopicID returns a topic's ID as Kafka prints it.
 func (b *Broker) TopicID(topic string) string {
-	return base64.RawURLEncoding.EncodeToString(b.TopicInfo(topic).TopicID[:])
+	id := b.Describe(topic).TopicID
+	return base64.RawURLEncoding.EncodeToString(id[:])
+}
+
+// Ends returns the high watermarks of the partitions whose leader answers.
+func (b *Broker) Ends(topic string) map[int32]int64 {
+	ends := map[int32]int64{}
+	b.Admin(func(admin *kadm.Client) error {
+		listed, _ := admin.ListEndOffsets(b.t.Context(), topic)
+		for partition, end := range listed[topic] {
+			if end.Err == nil {
+				ends[partition] = end.Offset
+			}
+		}
+		return nil
+	})
+	return ends
+}
+
+// awaitPartitions waits for the brokers, which hear of a change after the
+// controller has confirmed it.
+func (b *Broker) awaitPartitions(topic string, n int) {
+	if !b.IsFake() {
+		b.await("the partitions have leaders", func() bool { return len(b.Describe(topic).Partitions) == n && len(b.Ends(topic)) == n })
+	}
+}
+
+func (b *Broker) await(what string, holds func() bool) {
+	b.t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
+		require.True(b.t, time.Now().Before(deadline), "gave up waiting until %s", what)
+	}
 }
 
 // Records makes n records for a partition. Keys and values count from "0".
@@ -144,43 +148,64 @@ func (b *Broker) Spread(topic string, partitions int32, n int) {
 
 // Produce appends records, each to the partition that it names.
 func (b *Broker) Produce(records ...*kgo.Record) {
-	client := b.client()
+	client := b.Client()
 	defer client.Close()
 	require.NoError(b.t, client.ProduceSync(b.t.Context(), records...).FirstErr())
 }
 
-// Begin appends records in a transaction, which stays open until end is called.
+// Begin appends records of one partition in a transaction, which stays open until
+// end is called. end returns once the transaction's marker is in the log.
 func (b *Broker) Begin(id string, records ...*kgo.Record) (end func(kgo.TransactionEndTry)) {
-	client := b.client(kgo.TransactionalID(id))
+	client := b.Client(kgo.TransactionalID(b.Name(id)))
 	b.t.Cleanup(client.Close)
 	require.NoError(b.t, client.BeginTransaction())
 	require.NoError(b.t, client.ProduceSync(b.t.Context(), records...).FirstErr())
 	return func(how kgo.TransactionEndTry) {
 		require.NoError(b.t, client.EndTransaction(b.t.Context(), how))
+		if last := records[len(records)-1]; !b.IsFake() {
+			b.await("the marker is written", func() bool { return b.Ends(last.Topic)[last.Partition] > last.Offset+1 })
+		}
 	}
 }
 
-// WithoutFetches runs change while the one running consumer cannot fetch, so
-// that it sees only the result.
-func (b *Broker) WithoutFetches(change func()) {
-	refused := make(chan struct{})
-	tell := sync.OnceFunc(func() { close(refused) })
-	b.refusal.Store(&tell)
-	defer b.refusal.Store(nil)
-	// A new fetch shows that none is still waiting for records.
-	select {
-	case <-refused:
-	case <-time.After(time.Minute):
-		b.t.Fatal("no consumer is fetching")
+// AwaitCompaction returns once no more than so many records are left in
+// partition 0 of a topic that was created with [Compacted].
+func (b *Broker) AwaitCompaction(topic string, left int) {
+	if b.IsFake() {
+		b.Compact()
+		return
 	}
-	b.changing.Store(true)
-	defer b.changing.Store(false)
-	change()
+	end := b.Ends(topic)[0]
+	b.await("the log is compacted", func() bool {
+		client := b.Client(kgo.ConsumeTopics(topic), kgo.KeepControlRecords(), kgo.FetchMaxWait(10*time.Millisecond))
+		defer client.Close()
+		var records []*kgo.Record
+		for len(records) == 0 || records[len(records)-1].Offset < end-1 {
+			records = append(records, client.PollFetches(b.t.Context()).Records()...)
+		}
+		return len(records) <= left
+	})
 }
 
-// client is new for each job, since a kept one would remember old topic IDs.
-func (b *Broker) client(opts ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(b.Addr), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
+// Compacted are the settings of a topic in which all but the last record can be
+// compacted at once.
+var Compacted = []string{"cleanup.policy", "compact", "segment.ms", "1", "min.cleanable.dirty.ratio", "0"}
+
+// Admin runs a job that must succeed.
+func (b *Broker) Admin(job func(*kadm.Client) error) {
+	b.t.Helper()
+	client := b.Client()
+	defer client.Close()
+	require.NoError(b.t, job(kadm.NewClient(client)))
+}
+
+// Client returns a client that the caller closes. Each job takes a new one, since
+// a kept one would remember old topic IDs.
+func (b *Broker) Client(opts ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(b.seeds...), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.MetadataMinAge(100 * time.Millisecond), kgo.DisableClientMetrics(),
+	}, opts...)...)
 	require.NoError(b.t, err)
 	return client
 }
