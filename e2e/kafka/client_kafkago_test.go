@@ -12,6 +12,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/sasl/plain"
+	"github.com/segmentio/kafka-go/sasl/scram"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -25,8 +26,10 @@ import (
 
 func init() {
 	clients = append(clients, client{
-		name: "kafka-go", consume: kafkagoConsume, consumeTx: kafkagoConsumeTx, poll: kafkagoPoll,
-		lacks: map[string]string{cooperative: "its groups rebalance only eagerly"},
+		name: "kafka-go", consume: kafkagoConsume, consumeTx: kafkagoConsumeTx, poll: kafkagoPoll, refusedLogin: kafkago.SASLAuthenticationFailed,
+		lacks: map[string]string{
+			cooperative: "its groups rebalance only eagerly", newProtocol: "it has no setting for that", staticMembers: "it has no setting for that",
+		},
 	})
 }
 
@@ -37,6 +40,18 @@ func kafkagoConfig(cfg config) kafkagostore.Config {
 	}
 	if cfg.ReadCommitted {
 		reader.IsolationLevel = kafkago.ReadCommitted
+	}
+	reader.Dialer = &kafkago.Dialer{TLS: cfg.TLS}
+	switch l := cfg.Login; l.mechanism {
+	case "PLAIN":
+		reader.Dialer.SASLMechanism = plain.Mechanism{Username: l.user, Password: l.password}
+	case "SCRAM-SHA-256":
+		reader.Dialer.SASLMechanism, _ = scram.Mechanism(scram.SHA256, l.user, l.password) // fails only on odd characters
+	case "SCRAM-SHA-512":
+		reader.Dialer.SASLMechanism, _ = scram.Mechanism(scram.SHA512, l.user, l.password)
+	}
+	if cfg.kafkago != nil {
+		cfg.kafkago(&reader)
 	}
 	return kafkagostore.Config{
 		Client: reader, Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,

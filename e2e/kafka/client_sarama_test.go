@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/IBM/sarama"
+	"github.com/xdg-go/scram"
 	"go.uber.org/goleak"
 
 	"github.com/offsetstore/offsetstore"
@@ -17,7 +18,28 @@ import (
 var metricsTicker = goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick")
 
 func init() {
-	clients = append(clients, client{name: "sarama", consume: saramaConsume, consumeTx: saramaConsumeTx, poll: saramaPoll})
+	clients = append(clients, client{
+		name: "sarama", consume: saramaConsume, consumeTx: saramaConsumeTx, poll: saramaPoll, refusedLogin: sarama.ErrSASLAuthenticationFailed,
+		lacks: map[string]string{newProtocol: "it has no setting for that"},
+	})
+}
+
+func tuneSarama(tune func(*sarama.Config)) func(*config) {
+	return func(cfg *config) { cfg.sarama = tune }
+}
+
+// scramClient is what sarama asks its users to write.
+type scramClient struct {
+	hash scram.HashGeneratorFcn
+	*scram.ClientConversation
+}
+
+func (c *scramClient) Begin(user, password, authzID string) error {
+	client, err := c.hash.NewClient(user, password, authzID)
+	if err == nil {
+		c.ClientConversation = client.NewConversation()
+	}
+	return err
 }
 
 func saramaConfig(cfg config) saramastore.Config {
@@ -32,6 +54,16 @@ func saramaConfig(cfg config) saramastore.Config {
 	}
 	if cfg.SessionTimeout > 0 {
 		group.Session.Timeout, group.Heartbeat.Interval = cfg.SessionTimeout, cfg.SessionTimeout/10
+	}
+	group.InstanceId = cfg.InstanceID
+	conf.Net.TLS.Enable, conf.Net.TLS.Config = cfg.TLS != nil, cfg.TLS
+	if l, sasl := cfg.Login, &conf.Net.SASL; l.mechanism != "" {
+		hashes := map[string]scram.HashGeneratorFcn{"SCRAM-SHA-256": scram.SHA256, "SCRAM-SHA-512": scram.SHA512}
+		sasl.Enable, sasl.Mechanism, sasl.User, sasl.Password = true, sarama.SASLMechanism(l.mechanism), l.user, l.password
+		sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{hash: hashes[l.mechanism]} }
+	}
+	if cfg.sarama != nil {
+		cfg.sarama(conf)
 	}
 	return saramastore.Config{
 		Brokers: []string{cfg.Broker}, Topics: cfg.Topics, Client: conf, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,

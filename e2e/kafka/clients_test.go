@@ -2,10 +2,17 @@ package kafka
 
 import (
 	"context"
+	"crypto/tls"
 	"database/sql"
+	"slices"
 	"time"
 
+	"github.com/IBM/sarama"
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
@@ -33,7 +40,19 @@ type config struct {
 	Mirror         string
 	SessionTimeout time.Duration // 0 means the client's default; heartbeats come at a fraction of it
 	Cooperative    bool          // otherwise rebalances are eager
+	NewProtocol    bool          // the broker assigns the partitions (KIP-848)
+	InstanceID     string
+
+	TLS   *tls.Config
+	Login login
+
+	// These change what the rest has made of one client's own settings.
+	franz   []kgo.Opt
+	sarama  func(*sarama.Config)
+	kafkago func(*kafkago.ReaderConfig)
 }
+
+type login struct{ mechanism, user, password string }
 
 type handler func(context.Context, record) error
 
@@ -48,6 +67,8 @@ type client struct {
 	// poll is the client's own loop, which saves nothing. It reads from the
 	// start until ctx ends.
 	poll func(ctx context.Context, cfg config, handle handler) error
+	// refusedLogin is the client's own error for a wrong password.
+	refusedLogin error
 	// lacks gives the reason for each capability that the client does not have.
 	lacks map[string]string
 }
@@ -55,9 +76,8 @@ type client struct {
 // The capabilities that a client may lack.
 const (
 	cooperative   = "cooperative"
-	topicIDs      = "topic IDs"
-	readCommitted = "read committed"
-	truncation    = "truncation"
+	newProtocol   = "the new group protocol"
+	staticMembers = "static members"
 )
 
 // need skips the test if its client lacks a capability.
@@ -70,7 +90,11 @@ func (s *scene) need(capability string) {
 
 // clients is extended by the other clients' files.
 var clients = []client{
-	{name: "franz-go", consume: franzConsume, consumeTx: franzConsumeTx, poll: franzPoll},
+	{name: "franz-go", consume: franzConsume, consumeTx: franzConsumeTx, poll: franzPoll, refusedLogin: kerr.SaslAuthenticationFailed},
+}
+
+func clientNamed(name string) client {
+	return clients[slices.IndexFunc(clients, func(c client) bool { return c.name == name })]
 }
 
 // fetchWait is short so that a change never waits long behind an idle fetch.
@@ -81,6 +105,18 @@ func franzOptions(cfg config) []kgo.Opt {
 	if cfg.ReadCommitted {
 		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
+	if cfg.TLS != nil {
+		opts = append(opts, kgo.DialTLSConfig(cfg.TLS))
+	}
+	switch l := cfg.Login; l.mechanism {
+	case "PLAIN":
+		opts = append(opts, kgo.SASL(plain.Auth{User: l.user, Pass: l.password}.AsMechanism()))
+	case "SCRAM-SHA-256":
+		opts = append(opts, kgo.SASL(scram.Auth{User: l.user, Pass: l.password}.AsSha256Mechanism()))
+	case "SCRAM-SHA-512":
+		opts = append(opts, kgo.SASL(scram.Auth{User: l.user, Pass: l.password}.AsSha512Mechanism()))
+	}
+	opts = append(opts, cfg.franz...)
 	return opts
 }
 
@@ -96,6 +132,12 @@ func franzConfig(cfg config) franzstore.Config {
 	opts := append(franzOptions(cfg), kgo.Balancers(balancer))
 	if cfg.SessionTimeout > 0 {
 		opts = append(opts, kgo.SessionTimeout(cfg.SessionTimeout), kgo.HeartbeatInterval(cfg.SessionTimeout/10))
+	}
+	if cfg.NewProtocol {
+		opts = append(opts, kgo.ServerSideBalancer())
+	}
+	if cfg.InstanceID != "" {
+		opts = append(opts, kgo.InstanceID(cfg.InstanceID))
 	}
 	return franzstore.Config{
 		Topics: cfg.Topics, Client: opts, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,

@@ -7,7 +7,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -32,7 +31,7 @@ const (
 // consumerProcess reports each record on stdout as the last act of its handler.
 // It stops cleanly when stdin ends.
 func consumerProcess(args []string) error {
-	c := clients[slices.IndexFunc(clients, func(c client) bool { return c.name == args[0] })]
+	c := clientNamed(args[0])
 	store, err := offsetstore.NewFileStore(args[2])
 	if err != nil {
 		return err

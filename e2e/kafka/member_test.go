@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -53,7 +52,7 @@ func memberProcess(args []string) error {
 	if err != nil {
 		return err
 	}
-	c := clients[slices.IndexFunc(clients, func(c client) bool { return c.name == m.Client })]
+	c := clientNamed(m.Client)
 	cfg := config{Broker: m.Broker, Topics: []string{m.Topic}, Group: m.Group, SessionTimeout: chaosSession}
 	cfg.Checkpoint.Interval = 50 * time.Millisecond
 

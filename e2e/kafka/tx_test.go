@@ -66,7 +66,6 @@ func TestStoppedTransactionsResumeWithEachRecordOnce(t *testing.T) {
 
 func TestTransactionsPassMarkersAndAbortedRecords(t *testing.T) {
 	eachClient(t, func(s *scene) {
-		s.need(readCommitted)
 		s.broker.Create(s.topic, 1)
 		s.useSQLite()
 		s.broker.Begin("a", kafkatest.Records(s.topic, 0, 3)...)(kgo.TryCommit) // 0 to 2, marker 3
