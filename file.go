@@ -138,11 +138,19 @@ func (s *FileStore) read(topic string, partition int32) (*Position, error) {
 	case err != nil:
 		return nil, err
 	}
-	v, err := offsetfile.Decode(data)
+	p, err := ParseOffsetFile(data)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w; save the right offset over it, or delete it to start afresh", ErrCorrupt, err)
 	}
-	return &Position{Topic: topic, Partition: partition, Offset: v.Offset, TopicID: v.TopicID, Metadata: v.Metadata}, nil
+	p.Topic, p.Partition = topic, partition
+	return &p, nil
+}
+
+// ParseOffsetFile reads the content of one offset file, as a [FileStore] does. The
+// topic and the partition are left empty, since only the file's path has them.
+func ParseOffsetFile(data []byte) (Position, error) {
+	v, err := offsetfile.Decode(data)
+	return Position{Offset: v.Offset, TopicID: v.TopicID, Metadata: v.Metadata}, err
 }
 
 // List returns every readable position, and the joined errors of the others. It

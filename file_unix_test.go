@@ -127,6 +127,7 @@ func TestAWriterWhoseLockFileWasRemovedStops(t *testing.T) {
 	require.NoError(t, os.Remove(filepath.Join(dir, "@lock")))
 	require.NoError(t, open(t, dir, offsetstore.Exclusive()).Save("orders", 0, 1))
 	assert.ErrorContains(t, consumer.Save("orders", 0, 2), "@lock was removed")
+	assert.ErrorIs(t, consumer.Save("orders", 0, 2), offsetstore.ErrBroken)
 	assert.ErrorContains(t, consumer.Delete(t.Context(), "orders", 0), "@lock was removed")
 	assert.EqualValues(t, 1, load(t, consumer, "orders", 0))
 }

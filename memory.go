@@ -63,7 +63,7 @@ func (s *MemoryStore) Commit(ctx context.Context, positions ...Position) error {
 		s.positions = map[memoryKey]Position{}
 	}
 	for _, p := range positions {
-		p.Token = 0
+		p.Token, p.Epoch = 0, valid.EpochAt(p.Offset, p.Epoch)
 		s.positions[memoryKey{p.Topic, p.Partition}] = p
 	}
 	return nil

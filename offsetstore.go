@@ -10,6 +10,7 @@
 package offsetstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,10 +50,29 @@ type Position struct {
 	// Token comes from [Claimer.Claim] and goes with writes. Other stores
 	// ignore it, and reads leave it 0.
 	Token int64
+
+	// Epoch is the leader epoch of the record before Offset. It shows whether
+	// the log was cut below Offset and has grown again.
+	Epoch Epoch
+}
+
+// Epoch is a Kafka leader epoch, and the offset that it belongs to. It counts only
+// where Offset is its position's, and above 0, and Number is not negative. So
+// whatever moves a position without knowing the new epoch leaves it unknown. Stores
+// return an unknown epoch as the zero value.
+type Epoch struct {
+	Number int32
+	Offset int64
+}
+
+// Validate checks the limits above and those of [OffsetStore], as every store does
+// before it writes. Its error matches [ErrInvalid].
+func (p Position) Validate() error {
+	return cmp.Or(valid.Key(p.Topic, p.Partition), valid.Value(p.Offset, p.TopicID, p.Metadata))
 }
 
 // Store is what every store of this project offers. Save is Commit of one bare
-// Position, so it clears the topic ID and the metadata.
+// Position, so it clears the topic ID, the metadata and the epoch.
 type Store interface {
 	OffsetStore
 
@@ -98,6 +118,9 @@ var (
 	ErrReadOnly = errors.New("store is read-only")
 	// ErrClosed means that a store was used after Close.
 	ErrClosed = errors.New("store is closed")
+	// ErrBroken means that this open store takes no more writes, however often
+	// they are tried: close it and open it again.
+	ErrBroken = disk.ErrBroken
 	// ErrFenced means that a write carried a token that is not the latest.
 	ErrFenced = errors.New("fenced: the claim on this partition has ended")
 )

@@ -1,41 +1,20 @@
 package checkpoint
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
-// Reset says where to start when there is no usable stored offset. The zero
-// value means the default of the field that holds it.
-type Reset int
-
-// The reset policies.
-const (
-	Earliest Reset = iota + 1 // the oldest record that the log holds
-	Latest                    // the next record to be written
-	Fail                      // nowhere: Assign returns an error
-)
-
-// Bounds describes a partition's log.
-type Bounds struct {
-	Start, End int64  // End is the high watermark, and is itself in range
-	TopicID    string // "" when unknown
-}
-
-// BoundsFunc asks the log for its current bounds.
-type BoundsFunc func(context.Context) (Bounds, error)
-
 // Assign takes a partition on, and claims it if the store is an
 // [offsetstore.Claimer]. [Partition.Next] then says where to start reading. A
 // start that a reset policy chose is saved before Assign returns.
 //
 // log is called after the position is read, since bounds taken earlier could
-// make a good offset look past the end. If log is nil nothing is checked,
+// make a good offset look past the end. An answer that would move or refuse a
+// position, or that Latest starts from, is asked for twice. If log is nil nothing is checked,
 // Earliest is 0 and Latest is an error.
 //
 // A partition that is assigned already must be revoked or lost first.
@@ -104,6 +83,12 @@ func (c *Checkpointer) register(ctx context.Context, p *Partition) error {
 // read gets the stored position, with a claim if the store has them. It does so
 // on a goroutine of its own, since a store may hang and ignore ctx.
 func (p *Partition) read(ctx context.Context) (*offsetstore.Position, int64, error) {
+	select {
+	case p.c.reads <- struct{}{}:
+	case <-ctx.Done():
+		return nil, 0, p.fail("assign", noAnswer(ctx))
+	}
+	defer func() { <-p.c.reads }()
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	claimer, claims := p.c.store.(offsetstore.Claimer)
@@ -145,18 +130,7 @@ func (p *Partition) start(ctx context.Context, log BoundsFunc, onMissing Reset) 
 	if err != nil {
 		return err
 	}
-	var bounds *Bounds
-	if log != nil {
-		b, err := log(ctx)
-		if err == nil && (b.End < b.Start || valid.Value(b.Start, b.TopicID, "") != nil) {
-			err = fmt.Errorf("%w: %+v", offsetstore.ErrInvalid, b)
-		}
-		if err != nil {
-			return p.fail("assign", fmt.Errorf("the log's bounds: %w", err))
-		}
-		bounds = &b
-	}
-	start, err := p.chooseStart(stored, bounds, onMissing)
+	start, err := p.chooseStart(ctx, stored, log, onMissing)
 	if err != nil {
 		return p.fail("assign", err)
 	}
@@ -164,9 +138,12 @@ func (p *Partition) start(ctx context.Context, log BoundsFunc, onMissing Reset) 
 	p.mu.Lock()
 	if err = p.ended; err == nil {
 		p.token = token
-		p.acked, p.frontier = start, start.offset
-		if p.known = stored != nil; p.known {
-			p.saved = value{stored.Offset, stored.TopicID, stored.Metadata}
+		p.acked, p.frontier = valueOf(start), start.Offset
+		if start.Epoch != (offsetstore.Epoch{}) {
+			p.epochs = epochs{{start.Offset - 1, start.Offset - 1, start.Epoch.Number}}
+		}
+		if stored != nil {
+			p.saved, p.known, p.highest = valueOf(*stored), true, stored.Offset
 		}
 		p.changed()
 	}
@@ -180,51 +157,4 @@ func (p *Partition) start(ctx context.Context, log BoundsFunc, onMissing Reset) 
 	defer p.mu.Unlock()
 	p.started = true
 	return p.fail("assign", p.ended)
-}
-
-// chooseStart applies the reset policies.
-func (p *Partition) chooseStart(stored *offsetstore.Position, log *Bounds, onMissing Reset) (value, error) {
-	var start value
-	if stored != nil {
-		start = value{stored.Offset, stored.TopicID, stored.Metadata}
-	}
-	const wayOut = "; save the offset to resume from, or set OnOutOfRange to Earliest or Latest"
-	var problem error
-	policy := p.c.cfg.OnOutOfRange
-	switch {
-	case stored == nil:
-		policy = onMissing
-		problem = fmt.Errorf("%w; save the offset to start from, or set OnMissing to Earliest or Latest", ErrNoOffset)
-	case log == nil:
-	case start.topicID != "" && log.TopicID != "" && start.topicID != log.TopicID:
-		problem = fmt.Errorf("%w: offset %d was stored for topic ID %s, and the topic is now %s, with offsets %d to %d"+wayOut,
-			ErrTopicRecreated, start.offset, start.topicID, log.TopicID, log.Start, log.End)
-	case start.offset < log.Start:
-		problem = fmt.Errorf("%w: stored offset %d is below the log, which runs from %d to %d, so unread records were deleted"+wayOut,
-			ErrOutOfRange, start.offset, log.Start, log.End)
-	case start.offset > log.End:
-		problem = fmt.Errorf("%w: stored offset %d is past the end of the log, which runs from %d to %d"+wayOut,
-			ErrOutOfRange, start.offset, log.Start, log.End)
-	}
-
-	switch {
-	case problem == nil:
-	case policy == Fail:
-		return start, problem
-	case log == nil && policy == Latest:
-		return start, fmt.Errorf("%w: nothing is stored, and Latest needs the log's bounds", offsetstore.ErrInvalid)
-	case log == nil:
-	case policy == Latest:
-		start.offset = log.End
-	default:
-		start.offset = log.Start
-	}
-	if problem != nil && stored != nil {
-		p.c.cfg.Logger.Warn("offsetstore: the stored offset is unusable and was reset", "topic", p.topic, "partition", p.partition,
-			"stored", stored.Offset, "start", start.offset, "log_start", log.Start, "log_end", log.End, "recreated", errors.Is(problem, ErrTopicRecreated))
-	}
-	if log != nil {
-		start.topicID = cmp.Or(log.TopicID, start.topicID)
-	}
-	return start, nil
 }

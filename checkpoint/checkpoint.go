@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
 // Config says when to commit and where to start. The zero value is
@@ -68,11 +69,19 @@ var (
 	// ErrRevoked means that the Partition has ended: by Revoke, Lose, Close or
 	// a fenced write. A call that a Seek overtook returns it too.
 	ErrRevoked = errors.New("partition is no longer assigned")
+	// ErrRecordsLost means that AtMostOnce saved records ahead which were not
+	// handled, and that the position could not be moved back to them.
+	ErrRecordsLost = errors.New("records were saved ahead and not handled")
 )
 
 const (
 	storeTimeout = 30 * time.Second // the longest wait for a commit, whatever the context allows
 	lastChance   = 5 * time.Second  // the wait for a last commit whose context is already cancelled
+	firstRetry   = 100 * time.Millisecond
+	slowestRetry = 5 * time.Second
+
+	// These bound the store's connections, however many partitions move at once.
+	maxReads, maxWrites = 16, 8
 )
 
 // Checkpointer commits the positions of a consumer's partitions. It is safe for
@@ -89,12 +98,15 @@ type Checkpointer struct {
 	due    chan struct{} // Records acks have come in
 	failed chan struct{} // a write failed and wants a retry
 
+	reads, writes chan struct{} // semaphores for the calls of the store
+
 	reporting sync.Mutex // keeps the calls of OnCommit apart and in order
 
 	// A Partition's mu may be held when mu is taken, never the other way round.
 	mu      sync.Mutex
 	parts   map[key]*Partition // with those that have ended and still have a write in flight
 	dirty   []*Partition       // those that may differ from the store
+	queue   []*queued          // flushes that wait for a place in writes
 	closing bool
 	stats   Stats
 }
@@ -117,6 +129,7 @@ func New(store offsetstore.Store, cfg Config) (*Checkpointer, error) {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 
 	c := &Checkpointer{store: store, cfg: cfg, parts: map[key]*Partition{}, due: make(chan struct{}, 1), failed: make(chan struct{}, 1)}
+	c.reads, c.writes = make(chan struct{}, maxReads), make(chan struct{}, maxWrites)
 	c.life, c.cancel = context.WithCancel(context.Background())
 	c.tasks.Go(c.background)
 	return c, nil
@@ -175,6 +188,45 @@ func (c *Checkpointer) CommitAsync(done func(error)) {
 	c.async.Go(func() { done(c.flush(c.life, dirty...)) })
 }
 
+// Revoke ends the partitions and commits what was acked, in one batch. If that
+// fails it tries again until ctx ends: for 30 s if ctx has no deadline, and for 5 s
+// if it is already cancelled. It lets the partitions go in any case, and does not
+// wait for tickets. The error names each one that was fenced.
+func (c *Checkpointer) Revoke(ctx context.Context, parts ...*Partition) error {
+	if _, limited := ctx.Deadline(); !limited || ctx.Err() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = forLastCommit(ctx)
+		defer cancel()
+	}
+	for _, p := range parts {
+		p.end(ErrRevoked)
+	}
+	var failure error
+	for pause := firstRetry; ; pause = min(2*pause, time.Second) {
+		_, err := c.write(ctx, parts)
+		if err == nil || failure == nil || ctx.Err() == nil {
+			failure = err // the end of ctx says less than the failure before it
+		}
+		if err == nil || isPermanent(err) || !sleep(ctx, pause) {
+			break
+		}
+	}
+	errs := []error{failure}
+	for _, p := range parts {
+		if err := p.Err(); errors.Is(err, offsetstore.ErrFenced) {
+			errs = append(errs, err)
+		}
+	}
+	return letGo(parts, valid.Join(errs))
+}
+
+// isPermanent reports whether a write that failed with err would fail again.
+func isPermanent(err error) bool {
+	return slices.ContainsFunc([]error{
+		offsetstore.ErrInvalid, offsetstore.ErrCorrupt, offsetstore.ErrReadOnly, offsetstore.ErrClosed, offsetstore.ErrBroken,
+	}, func(target error) bool { return errors.Is(err, target) })
+}
+
 // Close ends every partition and commits what was acked. It does not wait for
 // tickets, and leaves the store open. If ctx is already cancelled it still tries
 // the commit, for 5 s. A second Close does nothing.
@@ -190,10 +242,7 @@ func (c *Checkpointer) Close(ctx context.Context) error {
 	}
 
 	parts = slices.DeleteFunc(parts, func(p *Partition) bool { return p.end(errEndedByClose) != nil && p.isReleased() })
-	err := c.flush(ctx, parts...)
-	for _, p := range parts {
-		p.letGo(err)
-	}
+	err := letGo(parts, c.flush(ctx, parts...))
 
 	idle := make(chan struct{})
 	go func() {

@@ -23,6 +23,13 @@ type pending struct {
 // flush makes the partitions' current positions durable, except those that are
 // lost meanwhile.
 func (c *Checkpointer) flush(ctx context.Context, parts ...*Partition) error {
+	abandoned, err := c.write(ctx, parts)
+	return valid.Join(slices.Insert(abandoned, 0, err))
+}
+
+// write is flush with the errors of the partitions that have ended for good apart
+// from the one that another try may cure.
+func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (abandoned []error, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	todo := make([]pending, len(parts))
@@ -31,8 +38,7 @@ func (c *Checkpointer) flush(ctx context.Context, parts ...*Partition) error {
 		todo[i] = pending{p, p.version}
 		p.mu.Unlock()
 	}
-	var errs []error
-	for size := len(todo); ; {
+	for size, share := len(todo), true; ; {
 		todo = slices.DeleteFunc(todo, func(n pending) bool {
 			n.p.mu.Lock()
 			defer n.p.mu.Unlock()
@@ -40,18 +46,18 @@ func (c *Checkpointer) flush(ctx context.Context, parts ...*Partition) error {
 				return true
 			}
 			if n.p.abandoned {
-				errs = append(errs, n.p.fail("commit", n.p.ended))
+				abandoned = append(abandoned, n.p.fail("commit", n.p.ended))
 			}
 			return n.p.released
 		})
 		if len(todo) == 0 {
-			return valid.Join(errs)
+			return abandoned, nil
 		}
 		if ctx.Err() != nil {
 			signal(c.failed)
-			return valid.Join(slices.Insert(errs, 0, noAnswer(ctx)))
+			return abandoned, noAnswer(ctx)
 		}
-		w, busy := c.startWrite(ctx, todo[:min(size, len(todo))])
+		w, busy := c.queueWrite(ctx, todo[:min(size, len(todo))], share)
 		if w == nil {
 			_ = wait(ctx, busy) // the next round looks at ctx
 			continue
@@ -59,12 +65,62 @@ func (c *Checkpointer) flush(ctx context.Context, parts ...*Partition) error {
 		switch {
 		case wait(ctx, w.reported) != nil, w.err == nil:
 		case w.fenced: // the next round reports those, and writes the others
+		case w.shared:
+			share = false // the failure may be another caller's
 		case errors.Is(w.err, offsetstore.ErrFenced):
 			size = 1 // the store did not say which, so find out
 		default:
-			return valid.Join(slices.Insert(errs, 0, w.err))
+			return abandoned, w.err
 		}
 	}
+}
+
+// queued is a flush that waits while maxWrites writes are in flight.
+type queued struct {
+	todo  []pending
+	taken chan *write // gets the write of the flush that has taken todo along
+}
+
+// queueWrite is startWrite once there is room for a write. The flushes that have
+// queued up meanwhile go in one write, so a crowd of them costs few commits.
+func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share bool) (_ *write, busy chan struct{}) {
+	select {
+	case c.writes <- struct{}{}:
+		return c.startWrite(ctx, todo, false)
+	default:
+	}
+	self := &queued{todo, make(chan *write, 1)}
+	if share {
+		c.mu.Lock()
+		c.queue = append(c.queue, self)
+		c.mu.Unlock()
+	}
+	select {
+	case w := <-self.taken:
+		return w, nil
+	case <-ctx.Done():
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.queue = slices.DeleteFunc(c.queue, func(q *queued) bool { return q == self })
+		return nil, nil
+	case c.writes <- struct{}{}:
+	}
+	if !share {
+		return c.startWrite(ctx, todo, false)
+	}
+	c.mu.Lock()
+	queue := c.queue
+	c.queue = nil
+	c.mu.Unlock()
+	var all []pending
+	for _, q := range queue {
+		all = append(all, q.todo...)
+	}
+	w, _ := c.startWrite(ctx, all, true)
+	for _, q := range queue {
+		q.taken <- w
+	}
+	return <-self.taken, nil // from here, or from a flush that came just before
 }
 
 // durable reports whether the version, or a later one, is stored. It needs p.mu.
@@ -85,12 +141,13 @@ type write struct {
 	reported  chan struct{} // and so has OnCommit
 	err       error
 	fenced    bool // err has ended a partition
+	shared    bool // it serves several flushes
 }
 
 // startWrite writes those of todo that have no write in flight. If there are
-// none, it returns a write to wait for.
-func (c *Checkpointer) startWrite(ctx context.Context, todo []pending) (_ *write, busy chan struct{}) {
-	w := &write{landed: make(chan struct{}), reported: make(chan struct{})}
+// none, it returns a write to wait for. It takes over the caller's place in c.writes.
+func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bool) (_ *write, busy chan struct{}) {
+	w := &write{landed: make(chan struct{}), reported: make(chan struct{}), shared: shared}
 	for _, n := range todo {
 		p := n.p
 		p.mu.Lock()
@@ -102,12 +159,13 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending) (_ *write
 			}
 			p.writing = w.landed
 			w.parts = append(w.parts, pending{p, p.version})
-			w.positions = append(w.positions, offsetstore.Position{Topic: p.topic, Partition: p.partition,
-				Offset: p.acked.offset, TopicID: p.acked.topicID, Metadata: p.acked.metadata, Token: p.token})
+			w.positions = append(w.positions, p.position(p.acked))
+			p.sending = p.acked.offset
 		}
 		p.mu.Unlock()
 	}
 	if len(w.parts) == 0 {
+		<-c.writes
 		return nil, busy
 	}
 	// On a goroutine of its own, since a store may hang and ignore ctx.
@@ -130,6 +188,7 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 	})
 	w.err = c.store.Commit(ctx, slices.Clone(w.positions)...)
 	overdue := !watchdog.Stop()
+	<-c.writes
 	if overdue {
 		<-marked
 	}
@@ -160,13 +219,16 @@ func (w *write) settle() {
 		p, written := n.p, w.positions[i]
 		p.mu.Lock()
 		p.writing, p.overdue = nil, false
-		if p.known = w.err == nil; p.known {
-			p.saved, p.savedVersion = value{written.Offset, written.TopicID, written.Metadata}, n.version
+		p.known, p.sending = w.err == nil, 0
+		switch {
+		case p.known:
+			p.saved, p.savedVersion, p.highest = valueOf(written), n.version, written.Offset
+		case !errors.Is(w.err, offsetstore.ErrFenced):
+			p.highest = max(p.highest, written.Offset) // it may have landed
 		}
 		if cause := fenced[p.key]; cause != nil {
 			w.fenced = true
-			p.ended, p.abandoned = fmt.Errorf("%w: %w", ErrRevoked, cause), true
-			p.release(nil)
+			p.fence(cause)
 		} else if p.released {
 			p.c.forget(p)
 		} else if p.known && p.version == n.version {
@@ -194,7 +256,6 @@ func collectFenced(err error, into map[key]error) {
 
 // background commits by interval and by count, and retries after failures.
 func (c *Checkpointer) background() {
-	const firstRetry, slowestRetry = 100 * time.Millisecond, 5 * time.Second
 	var tick <-chan time.Time
 	if c.cfg.Interval > 0 {
 		ticker := time.NewTicker(c.cfg.Interval)
@@ -212,12 +273,8 @@ func (c *Checkpointer) background() {
 				return
 			}
 		}
-		if pause > 0 {
-			select {
-			case <-time.After(pause):
-			case <-c.life.Done():
-				return
-			}
+		if pause > 0 && !sleep(c.life, pause) {
+			return
 		}
 		dirty, err := c.changedPartitions()
 		if err != nil {
@@ -251,6 +308,16 @@ func wait(ctx context.Context, done <-chan struct{}) error {
 		return nil
 	case <-ctx.Done():
 		return noAnswer(ctx)
+	}
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }
 

@@ -23,6 +23,7 @@ type Partition struct {
 	mu        sync.Mutex
 	window    window
 	notes     []note        // metadata that waits for a step in the window
+	epochs    epochs        // of the records from the position on
 	frontier  int64         // the position after all that is tracked
 	redo      int64         // the end of a batch whose handler failed; nothing may jump it
 	seeks     uint64        // tells a waiting call that a Seek overtook it
@@ -35,7 +36,9 @@ type Partition struct {
 	token        int64
 	acked        value // what the store should hold
 	saved        value // what it held after the last good write
-	known        bool  // and no write has failed since
+	known        bool  // the store still holds saved, as no write has failed since
+	highest      int64 // the highest offset that the writes so far may have left in the store
+	sending      int64 // the offset of the write in flight, or 0
 	version      uint64
 	savedVersion uint64        // the version of acked that is known to be durable
 	writing      chan struct{} // closed when the write in flight returns
@@ -50,6 +53,16 @@ type value struct {
 	offset   int64
 	topicID  string
 	metadata string
+}
+
+func valueOf(p offsetstore.Position) value { return value{p.Offset, p.TopicID, p.Metadata} }
+
+// position is what the store is given for v. It needs p.mu.
+func (p *Partition) position(v value) offsetstore.Position {
+	return offsetstore.Position{
+		Topic: p.topic, Partition: p.partition, Offset: v.offset, TopicID: v.topicID, Metadata: v.metadata,
+		Token: p.token, Epoch: p.epochs.before(v.offset),
+	}
 }
 
 type note struct {
@@ -112,7 +125,7 @@ func (p *Partition) Seek(ctx context.Context, offset int64) error {
 	if err == nil {
 		p.seeks++
 		p.dropTickets()
-		p.acked.offset, p.frontier, p.redo = offset, offset, 0
+		p.acked.offset, p.frontier, p.redo, p.epochs = offset, offset, 0, nil
 		p.changed()
 	}
 	p.mu.Unlock()
@@ -122,30 +135,58 @@ func (p *Partition) Seek(ctx context.Context, offset int64) error {
 	return p.save(ctx, "seek")
 }
 
+// GiveBack moves the position back to next under AtMostOnce, for records that were
+// saved ahead and will not be handled here. The next commit stores that. A next
+// that is not behind changes nothing. If the partition has ended, and the records
+// stay saved, the error matches [ErrRecordsLost].
+func (p *Partition) GiveBack(next int64) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.c.cfg.AtMostOnce || next < 0 {
+		return p.fail("give back", fmt.Errorf("%w: it needs AtMostOnce and an offset", offsetstore.ErrInvalid))
+	}
+	if next >= p.acked.offset {
+		return nil
+	}
+	if p.ended != nil {
+		return p.lossFrom(next)
+	}
+	p.dropTickets()
+	p.acked.offset, p.frontier = next, next
+	p.changed()
+	return nil
+}
+
 // Revoke commits what is acked and lets the partition go, also if the commit
 // fails. It does not wait for tickets. If ctx is already cancelled it still
 // tries the commit, for 5 s. If the partition was fenced it says so.
+// [Checkpointer.Revoke] takes many at once, and tries again after a failure.
 func (p *Partition) Revoke(ctx context.Context) error {
 	if before := p.end(ErrRevoked); errors.Is(before, offsetstore.ErrFenced) {
 		return p.fail("revoke", before)
 	}
 	ctx, cancel := forLastCommit(ctx)
 	defer cancel()
-	err := p.c.flush(ctx, p)
-	p.letGo(err)
-	return err
+	return letGo([]*Partition{p}, p.c.flush(ctx, p))
 }
 
-// letGo follows a last commit. If that failed, other calls that wait for the
-// same position must not take the release for a success.
-func (p *Partition) letGo(lastCommit error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if lastCommit != nil && !p.released && p.savedVersion < p.version {
-		// The cause is not wrapped: it may hold another partition's ErrFenced.
-		p.ended, p.abandoned = fmt.Errorf("%w, and its last commit failed", p.ended), true
+// letGo follows a last commit, and adds to its error the records that it has lost.
+func letGo(parts []*Partition, lastCommit error) error {
+	errs := []error{lastCommit}
+	for _, p := range parts {
+		p.mu.Lock()
+		if lastCommit != nil && !p.released && p.savedVersion < p.version {
+			// Other calls that wait for this position must not take the release for a
+			// success. The cause is not wrapped: it may hold another partition's ErrFenced.
+			p.ended, p.abandoned = fmt.Errorf("%w, and its last commit failed", p.ended), true
+		}
+		if p.abandoned && p.started && p.c.cfg.AtMostOnce {
+			errs = append(errs, p.lossFrom(p.acked.offset))
+		}
+		p.release(ErrRevoked)
+		p.mu.Unlock()
 	}
-	p.release(ErrRevoked)
+	return valid.Join(errs)
 }
 
 // Lose lets the partition go and starts no further write, for when another
@@ -205,6 +246,15 @@ func (p *Partition) fail(op string, err error) error {
 
 // The methods below need p.mu.
 
+// lossFrom names the records from next on that the store may be past, if any.
+func (p *Partition) lossFrom(next int64) error {
+	end := max(p.highest, p.sending)
+	if end <= next {
+		return nil
+	}
+	return p.fail("give back", fmt.Errorf("%w: offsets %d to %d may be lost; save offset %d to read them", ErrRecordsLost, next, end-1, next))
+}
+
 func (p *Partition) release(reason error) {
 	p.ended, p.released = cmp.Or(p.ended, reason), true
 	p.dropTickets()
@@ -213,6 +263,11 @@ func (p *Partition) release(reason error) {
 	if p.writing == nil {
 		p.c.forget(p)
 	}
+}
+
+func (p *Partition) fence(cause error) {
+	p.ended, p.abandoned = fmt.Errorf("%w: %w", ErrRevoked, cause), true
+	p.release(nil)
 }
 
 func (p *Partition) dropTickets() {

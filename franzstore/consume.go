@@ -5,13 +5,13 @@ package franzstore
 import (
 	"context"
 	"database/sql"
-	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
-	"github.com/offsetstore/offsetstore/internal/consume"
+	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
+	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
@@ -25,6 +25,9 @@ type Config struct {
 	// group, control commits or listen to rebalances are refused. Those that choose
 	// where to start or set a context have no effect. In a group, two clients are
 	// made from them.
+	//
+	// Three defaults differ from franz-go's: FetchMaxWait is 500 ms, FetchMaxBytes
+	// is 8 MiB, and RequestTimeoutOverhead is 6 s.
 	Client []kgo.Opt
 
 	// Group shares the partitions among the members of a Kafka consumer group.
@@ -61,9 +64,10 @@ type Config struct {
 // and waited for. A position that the log does not hold is an error, unless
 // Checkpoint.OnOutOfRange says otherwise.
 func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle func(context.Context, *kgo.Record) error) error {
-	return cfg.run(func(shared consume.Config, src *source) error {
-		return consume.Run(ctx, store, shared, src, handle)
-	})
+	if handle == nil {
+		return errNoHandler
+	}
+	return cfg.run(ctx, store, loop.Records(cfg.forLoop(), handle))
 }
 
 // ConsumeTx is [Consume] with exactly-once delivery into the store's database.
@@ -75,20 +79,36 @@ func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle fu
 // and is returned; a lost connection is retried. Cancelling ctx gives running
 // batches 5 s to commit.
 func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error) error {
-	return cfg.run(func(shared consume.Config, src *source) error {
-		return consume.RunTx(ctx, store, shared, src, handle)
-	})
+	switch {
+	case store == nil:
+		return loop.Invalid("the store is nil")
+	case handle == nil:
+		return errNoHandler
+	case cfg.Checkpoint.AtMostOnce:
+		return loop.Invalid("AtMostOnce contradicts exactly-once delivery")
+	}
+	return cfg.run(ctx, store, loop.Transactions(cfg.forLoop(), store, handle))
 }
 
-func (cfg Config) run(loop func(consume.Config, *source) error) error {
-	shared := consume.Config{Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint}
-	if err := shared.Check(); err != nil {
-		return fmt.Errorf("franzstore: %w", err)
+// HighWatermark returns the end of the record's partition as of the record's fetch.
+// It is -1 for a record that did not come from this package, or whose Context was
+// replaced by one that is not derived from it.
+func HighWatermark(r *kgo.Record) int64 { return loop.HighWatermark(r) }
+
+var errNoHandler = loop.Invalid("the handler is nil")
+
+func (cfg Config) forLoop() loop.Config {
+	return loop.Config{Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint}
+}
+
+func (cfg Config) run(ctx context.Context, store offsetstore.Store, delivery loop.Delivery) error {
+	if err := cfg.forLoop().Check(store); err != nil {
+		return err
 	}
-	src, err := newSource(cfg.Client)
+	src, err := kafka.NewSource(cfg.Client)
 	if err != nil {
-		return fmt.Errorf("franzstore: %w", err)
+		return err
 	}
-	defer src.close()
-	return loop(shared, src)
+	defer src.Close()
+	return loop.Run(ctx, store, cfg.forLoop(), src, delivery)
 }

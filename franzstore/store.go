@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,7 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/internal/valid"
+	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
+	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
 )
 
 // Store is a consumer group's own committed offsets, those that Kafka keeps in
@@ -27,9 +30,10 @@ import (
 //     members. A batch is not all-or-nothing.
 //   - There are no claims, and durability is that of the cluster's replication.
 type Store struct {
-	client *kgo.Client
-	group  string
-	closed atomic.Bool
+	client  *kgo.Client
+	cluster *kafka.Cluster
+	group   string
+	closed  atomic.Bool
 }
 
 var _ offsetstore.Store = (*Store)(nil)
@@ -40,7 +44,7 @@ func NewStore(client *kgo.Client, group string) (*Store, error) {
 	if client == nil || group == "" {
 		return nil, fmt.Errorf("franzstore: %w: a Store needs a client and a group", offsetstore.ErrInvalid)
 	}
-	return &Store{client: client, group: group}, nil
+	return &Store{client: client, cluster: kafka.NewCluster(client), group: group}, nil
 }
 
 // callTimeout bounds Load and Save, which have no context.
@@ -66,7 +70,7 @@ func (s *Store) Save(topic string, partition int32, offset int64) error {
 
 // Get implements [offsetstore.Store].
 func (s *Store) Get(ctx context.Context, topic string, partition int32) (*offsetstore.Position, error) {
-	if err := cmp.Or(s.usable(ctx), valid.Key(topic, partition)); err != nil {
+	if err := cmp.Or(s.usable(ctx), offsetstore.Position{Topic: topic, Partition: partition}.Validate()); err != nil {
 		return nil, fail("load", topic, partition, err)
 	}
 	want := kmsg.NewOffsetFetchRequestGroupTopic()
@@ -95,21 +99,24 @@ func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err
 	if err != nil {
 		return nil, fmt.Errorf("offsetstore: list group %q: %w", s.group, err)
 	}
-	valid.Sort(positions)
-	return positions, valid.Join(failures)
+	slices.SortFunc(positions, func(a, b offsetstore.Position) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return positions, loop.Join(failures)
 }
 
 func (s *Store) fetch(ctx context.Context, op string, topics []kmsg.OffsetFetchRequestGroupTopic) (positions []offsetstore.Position, failures []error, err error) {
 	group := kmsg.NewOffsetFetchRequestGroup()
 	group.Group, group.Topics = s.group, topics
 	req := kmsg.NewPtrOffsetFetchRequest()
-	req.Groups, req.RequireStable = append(req.Groups, group), true
+	// Not RequireStable, under which a transaction in flight hides the committed offset.
+	req.Groups = append(req.Groups, group)
 	resp, err := req.RequestWith(ctx, s.client)
 	if err != nil {
 		return nil, nil, err
 	}
 	if len(resp.Groups) != 1 {
-		return nil, nil, cmp.Or(kerr.ErrorForCode(resp.ErrorCode), errNoResult)
+		return nil, nil, cmp.Or(kerr.ErrorForCode(resp.ErrorCode), kafka.ErrNoResult)
 	}
 	switch err := kerr.ErrorForCode(resp.Groups[0].ErrorCode); {
 	case errors.Is(err, kerr.GroupIDNotFound):
@@ -117,7 +124,7 @@ func (s *Store) fetch(ctx context.Context, op string, topics []kmsg.OffsetFetchR
 	case err != nil:
 		return nil, nil, err
 	case topics != nil && len(resp.Groups[0].Topics) == 0:
-		return nil, nil, errNoResult
+		return nil, nil, kafka.ErrNoResult
 	}
 	for _, t := range resp.Groups[0].Topics {
 		for _, p := range t.Partitions {
@@ -141,25 +148,32 @@ func (s *Store) isGone(ctx context.Context, topic string, partition int32, err e
 	if !errors.Is(err, kerr.UnknownTopicOrPartition) && !errors.Is(err, kerr.UnknownTopicID) {
 		return false
 	}
-	topics, err := cluster{s.client}.Topics(ctx, []string{topic})
-	return err == nil && partition >= topics[topic].Partitions
+	topics, err := s.cluster.Topics(ctx, []string{topic})
+	known, agreed := topics[topic]
+	return err == nil && agreed && partition >= known.Partitions
 }
 
 // Commit implements [offsetstore.Store]. It fails with [offsetstore.ErrLocked]
 // while the group has members.
 func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) error {
 	if err := s.usable(ctx); err != nil {
-		return failAll(positions, err)
+		return kafka.FailAll(positions, err)
 	}
-	if err := valid.Batch(positions, failSave); err != nil || len(positions) == 0 {
+	var invalid []error
+	last := map[loop.Key]offsetstore.Position{}
+	for _, p := range positions {
+		invalid = append(invalid, fail("save", p.Topic, p.Partition, p.Validate()))
+		last[loop.KeyOf(p)] = p
+	}
+	if err := loop.Join(invalid); err != nil || len(positions) == 0 {
 		return err
 	}
-	return commitOffsets(ctx, s.client, s.group, nobody, valid.LastWins(positions))
+	return s.cluster.Commit(ctx, s.group, slices.Collect(maps.Values(last)))
 }
 
 // Delete implements [offsetstore.Store].
 func (s *Store) Delete(ctx context.Context, topic string, partition int32) error {
-	if err := cmp.Or(s.usable(ctx), valid.Key(topic, partition)); err != nil {
+	if err := cmp.Or(s.usable(ctx), offsetstore.Position{Topic: topic, Partition: partition}.Validate()); err != nil {
 		return fail("delete", topic, partition, err)
 	}
 	req := kmsg.NewPtrOffsetDeleteRequest()
@@ -177,7 +191,7 @@ func (s *Store) Delete(ctx context.Context, topic string, partition int32) error
 	if err == nil || errors.Is(err, kerr.GroupIDNotFound) || s.isGone(ctx, topic, partition, err) {
 		return nil
 	}
-	return fail("delete", topic, partition, explainActive(s.group, err))
+	return fail("delete", topic, partition, kafka.ExplainActive(s.group, err))
 }
 
 // Close implements [offsetstore.Store], and leaves the client open.
@@ -191,4 +205,8 @@ func (s *Store) usable(ctx context.Context) error {
 		return offsetstore.ErrClosed
 	}
 	return ctx.Err()
+}
+
+func fail(op, topic string, partition int32, err error) error {
+	return loop.Key{Topic: topic, Partition: partition}.Wrap(op, err)
 }

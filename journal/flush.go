@@ -80,7 +80,7 @@ func (s *Store) lead(g *group) error {
 	s.queue.Lock()
 	if failure != nil {
 		// The kernel may have dropped the pages, and would not say so again.
-		s.failed = fmt.Errorf("a write failed, so the journal takes no more until it is opened again: %w", failure)
+		s.failed = fmt.Errorf("%w: a write failed, so the journal takes no more: %w", offsetstore.ErrBroken, failure)
 		g.err = s.failed
 	}
 	if cap(g.frame) <= 1<<20 {

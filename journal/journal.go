@@ -152,8 +152,8 @@ func (s *Store) Save(topic string, partition int32, offset int64) error {
 }
 
 // Commit stores all the positions or none, and returns once they are durable.
-// After a failed write or flush, every later write fails until the journal is
-// opened again, which also settles whether the failed one counted.
+// After a failed write or flush, every later write fails with
+// [offsetstore.ErrBroken] until the journal is opened again, which also settles whether the failed one counted.
 func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) error {
 	fail := func(p offsetstore.Position, err error) error { return s.fail("save", p.Topic, p.Partition, err) }
 	err := valid.Batch(positions, fail)

@@ -1,23 +1,25 @@
-// Package kafkagostore consumes Kafka with segmentio/kafka-go and keeps the
-// positions in an [offsetstore.Store].
+// Package kafkagostore consumes Kafka for programs that are written for
+// segmentio/kafka-go, and keeps the positions in an [offsetstore.Store].
 //
-// Connections, logins, codecs and group membership are kafka-go's. The fetches
-// are this package's own, one connection for each partition, because
-// [kafka.Reader] can skip records unnoticed. Transaction markers are never
-// delivered, and under [kafka.ReadCommitted] neither are aborted records. Records
-// in the format of Kafka before 0.11 are an error.
+// The settings, messages and errors are kafka-go's. What runs underneath [Consume] is
+// [franzstore], on franz-go, because [kafka.Reader] can skip records unnoticed.
+// Transaction markers are never delivered, and under [kafka.ReadCommitted] neither
+// are aborted records.
 package kafkagostore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
+	"log/slog"
 
 	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
-	"github.com/offsetstore/offsetstore/internal/consume"
+	"github.com/offsetstore/offsetstore/franzstore"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
@@ -30,7 +32,8 @@ type Config struct {
 	// group's balancers, timing and loggers. Topic, GroupTopics, Partition,
 	// GroupID, StartOffset and CommitInterval are refused. QueueCapacity,
 	// ReadLagInterval, RetentionTime, MaxAttempts, WatchPartitionChanges and
-	// OffsetOutOfRangeError have no effect.
+	// OffsetOutOfRangeError have no effect. Left at zero, MaxWait (unless MinBytes
+	// is set) and ReadBatchTimeout take franzstore's defaults.
 	Client kafka.ReaderConfig
 
 	// Group shares the partitions among the members of a Kafka consumer group.
@@ -67,8 +70,11 @@ type Config struct {
 // and waited for. A position that the log does not hold is an error, unless
 // Checkpoint.OnOutOfRange says otherwise.
 func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle func(context.Context, kafka.Message) error) error {
-	return cfg.run(func(shared consume.Config, src *source) error {
-		return consume.Run(ctx, store, shared, src, handle)
+	if handle == nil {
+		return errNoHandler
+	}
+	return cfg.run(ctx, func(ctx context.Context, cfg franzstore.Config) error {
+		return franzstore.Consume(ctx, store, cfg, func(ctx context.Context, r *kgo.Record) error { return handle(ctx, message(r)) })
 	})
 }
 
@@ -81,20 +87,29 @@ func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle fu
 // and is returned; a lost connection is retried. Cancelling ctx gives running
 // batches 5 s to commit.
 func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []kafka.Message) error) error {
-	return cfg.run(func(shared consume.Config, src *source) error {
-		return consume.RunTx(ctx, store, shared, src, handle)
+	if handle == nil {
+		return errNoHandler
+	}
+	return cfg.run(ctx, func(ctx context.Context, cfg franzstore.Config) error {
+		return franzstore.ConsumeTx(ctx, store, cfg, func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error {
+			return handle(ctx, tx, messages(batch))
+		})
 	})
 }
 
-func (cfg Config) run(loop func(consume.Config, *source) error) error {
-	shared := consume.Config{Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint}
-	if err := shared.Check(); err != nil {
-		return fmt.Errorf("kafkagostore: %w", err)
+var errNoHandler = fmt.Errorf("%w: the handler is nil", offsetstore.ErrInvalid)
+
+func (cfg Config) translate(client []kgo.Opt) franzstore.Config {
+	return franzstore.Config{
+		Topics: cfg.Topics, Client: client, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
+		Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 	}
-	src, err := newSource(cfg.Client, cfg.Checkpoint.Logger)
+}
+
+func (cfg Config) run(ctx context.Context, consume func(context.Context, franzstore.Config) error) error {
+	opts, err := clientOptions(ctx, cfg.Client, cmp.Or(cfg.Checkpoint.Logger, slog.Default()))
 	if err != nil {
 		return fmt.Errorf("kafkagostore: %w: Client: %w", offsetstore.ErrInvalid, err)
 	}
-	defer src.close()
-	return loop(shared, src)
+	return withKafkaError(consume(ctx, cfg.translate(opts)))
 }

@@ -15,8 +15,12 @@ require (
 	github.com/klauspost/compress v1.20.3 // indirect
 	github.com/pierrec/lz4/v4 v4.1.33 // indirect
 	github.com/offsetstore/offsetstore v0.0.0-00010101000000-000000000000
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
+	github.com/twmb/franz-go v1.22.3
 	github.com/twmb/franz-go/pkg/kmsg v1.15.1
 )
 
 replace github.com/offsetstore/offsetstore => ../
+
+replace github.com/offsetstore/offsetstore/franzstore => ../franzstore

@@ -1,17 +1,22 @@
-// Package saramastore consumes Kafka with sarama and keeps the positions in an
-// [offsetstore.Store].
+// Package saramastore consumes Kafka for programs that are written for sarama, and
+// keeps the positions in an [offsetstore.Store].
+//
+// The settings, messages and errors are sarama's. What runs underneath [Consume] is
+// [franzstore], on franz-go, because sarama's own consumers move or skip silently.
 package saramastore
 
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
-	"github.com/offsetstore/offsetstore/internal/consume"
+	"github.com/offsetstore/offsetstore/franzstore"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
@@ -29,7 +34,9 @@ type Config struct {
 	//
 	// Metadata, Consumer.Offsets and the settings for retries have no effect.
 	// Nor has RackID, since records come from the leader, or Consumer.Fetch.Max,
-	// since no record is skipped for its size.
+	// since no record is skipped for its size. Left at sarama's defaults,
+	// Consumer.Fetch.MaxBytes and Net.ReadTimeout take franzstore's. SASL always
+	// uses the newer handshake, and a message's BlockTimestamp is not filled.
 	Client *sarama.Config
 
 	// Group shares the partitions among the members of a Kafka consumer group.
@@ -66,8 +73,11 @@ type Config struct {
 // and waited for. A position that the log does not hold is an error, unless
 // Checkpoint.OnOutOfRange says otherwise.
 func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle func(context.Context, *sarama.ConsumerMessage) error) error {
-	return cfg.run(func(shared consume.Config, src *source) error {
-		return consume.Run(ctx, store, shared, src, handle)
+	if handle == nil {
+		return errNoHandler
+	}
+	return cfg.run(ctx, func(ctx context.Context, cfg franzstore.Config) error {
+		return franzstore.Consume(ctx, store, cfg, func(ctx context.Context, r *kgo.Record) error { return handle(ctx, message(r)) })
 	})
 }
 
@@ -80,20 +90,42 @@ func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle fu
 // and is returned; a lost connection is retried. Cancelling ctx gives running
 // batches 5 s to commit.
 func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []*sarama.ConsumerMessage) error) error {
-	return cfg.run(func(shared consume.Config, src *source) error {
-		return consume.RunTx(ctx, store, shared, src, handle)
+	if handle == nil {
+		return errNoHandler
+	}
+	return cfg.run(ctx, func(ctx context.Context, cfg franzstore.Config) error {
+		return franzstore.ConsumeTx(ctx, store, cfg, func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error {
+			return handle(ctx, tx, messages(batch))
+		})
 	})
 }
 
-func (cfg Config) run(loop func(consume.Config, *source) error) error {
-	shared := consume.Config{Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint}
-	if err := shared.Check(); err != nil {
-		return fmt.Errorf("saramastore: %w", err)
+var errNoHandler = fmt.Errorf("%w: the handler is nil", offsetstore.ErrInvalid)
+
+func (cfg Config) translate(client []kgo.Opt) franzstore.Config {
+	return franzstore.Config{
+		Topics: cfg.Topics, Client: client, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
+		Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 	}
-	src, err := newSource(cfg.Brokers, cfg.Client)
+}
+
+func (cfg Config) run(ctx context.Context, consume func(context.Context, franzstore.Config) error) error {
+	conf, err := checkedCopy(cfg.Brokers, cfg.Client)
 	if err != nil {
-		return fmt.Errorf("saramastore: %w", err)
+		return fmt.Errorf("saramastore: %w: %w", offsetstore.ErrInvalid, err)
 	}
-	defer src.close()
-	return loop(shared, src)
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	opts := append(clientOptions(cfg.Brokers, conf), balancerOptions(conf)...)
+	if cfg.Client != nil { // or else nobody has the registry
+		opts = append(opts, kgo.WithHooks(brokerMetrics{conf.MetricRegistry}))
+	}
+	if all := conf.Consumer.Interceptors; len(all) > 0 {
+		opts = append(opts, kgo.WithHooks(interceptors{all, stop}))
+	}
+	err = consume(ctx, cfg.translate(opts))
+	if panicked, ok := errors.AsType[interceptorPanic](context.Cause(ctx)); ok {
+		err = errors.Join(panicked, err)
+	}
+	return withKError(err)
 }

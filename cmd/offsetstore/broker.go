@@ -16,8 +16,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/clientconfig"
-	"github.com/offsetstore/offsetstore/internal/consume"
 )
 
 // broker is a connection to a Kafka cluster.
@@ -156,7 +156,7 @@ func (b *broker) logs(ctx context.Context, topics []string) (logs, error) {
 			if err := cmp.Or(startErr, endErr); err != nil {
 				return nil, err
 			}
-			found[k] = bounds{start, end, consume.TopicID(metadata.Topics[name].ID)}
+			found[k] = bounds{start, end, checkpoint.FormatTopicID(metadata.Topics[name].ID)}
 		}
 	}
 	return found, nil

@@ -15,7 +15,6 @@ import (
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore"
-	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
 var policies = map[string]checkpoint.Reset{"earliest": checkpoint.Earliest, "latest": checkpoint.Latest, "fail": checkpoint.Fail}
@@ -107,7 +106,7 @@ func (a *app) prepareConsume(ctx context.Context, topics []string, limit decimal
 		return s, nil, usagef("--max-messages is negative")
 	}
 	for _, topic := range topics {
-		if err := valid.Topic(topic); err != nil {
+		if err := checkTopic(topic); err != nil {
 			return s, nil, usagef("topic %q: %w", topic, err)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/offsetstore/offsetstore/internal/valid"
+	"github.com/offsetstore/offsetstore"
 )
 
 // This file parses the values of flags and arguments.
@@ -29,7 +29,7 @@ func compareKeys(a, b key) int {
 }
 
 func parseKey(topic, partition string) (key, error) {
-	if err := valid.Topic(topic); err != nil {
+	if err := checkTopic(topic); err != nil {
 		return key{}, usagef("topic %q: %w", topic, err)
 	}
 	n, err := strconv.ParseUint(strings.TrimSpace(partition), 10, 31)
@@ -50,7 +50,7 @@ func addScope(cmd *cobra.Command, usage string) scope {
 
 func (s scope) Set(value string) error {
 	topic, list, narrowed := strings.Cut(value, ":")
-	if err := valid.Topic(topic); err != nil {
+	if err := checkTopic(topic); err != nil {
 		return err
 	}
 	var partitions []int32
@@ -180,3 +180,5 @@ func parseDuration(text string) (time.Duration, error) {
 	}
 	return d, nil
 }
+
+func checkTopic(topic string) error { return offsetstore.Position{Topic: topic}.Validate() }

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/offsetstore/offsetstore/internal/disk"
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/posfile"
 )
 
 type kind int
@@ -67,7 +67,7 @@ func parseLocation(spec, group string) (location, error) {
 	case looksLikeAnotherKind.MatchString(spec) && l.missing():
 		return l, usagef("%s does not exist, and does not look like a directory; write sqlite:PATH, kafka://HOST:PORT or journal:DIR, or end it with / if it is one", spec)
 	default:
-		if _, err := os.Lstat(filepath.Join(spec, disk.JournalFile)); err == nil {
+		if _, err := os.Lstat(filepath.Join(spec, journalFile)); err == nil {
 			l.kind = journalKind
 		}
 	}
@@ -96,11 +96,31 @@ func (l location) missing() bool {
 // foreign reports whether the path is a directory of other things, such as a
 // store's parent or one of its topics. An empty volume is an empty store.
 func (l location) foreign() bool {
-	if !l.isDirectory() || disk.HoldsStore(l.address) {
+	if !l.isDirectory() || holdsStore(l.address) {
 		return false
 	}
 	entries, _ := os.ReadDir(l.address)
 	return slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() != "lost+found" })
+}
+
+// The names that docs/file-format.md and docs/journal.md give.
+const journalFile, lockFile = "@journal", "@lock"
+
+// holdsStore reports whether a writer has opened the directory, or someone has put
+// a store's files there.
+func holdsStore(dir string) bool {
+	files := os.DirFS(dir)
+	for _, name := range []string{lockFile, journalFile} {
+		if _, err := fs.Lstat(files, name); err == nil {
+			return true
+		}
+	}
+	names, _ := fs.Glob(files, "*/*.offset")
+	return slices.ContainsFunc(names, func(name string) bool {
+		topic, file, _ := strings.Cut(name, "/")
+		_, numbered := posfile.ParsePartition(strings.TrimSuffix(file, ".offset"))
+		return numbered && checkTopic(topic) == nil
+	})
 }
 
 func (l location) same(other location) bool {

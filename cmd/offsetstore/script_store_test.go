@@ -19,7 +19,6 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/internal/testenv"
 	"github.com/offsetstore/offsetstore/journal"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
@@ -33,7 +32,11 @@ var kinds = []string{"file", "journal", "sqlite", "kafka", "postgres"}
 
 func needKinds(t *testing.T, kinds ...string) {
 	if slices.Contains(kinds, "postgres") && os.Getenv(postgresVar) == "" {
-		testenv.Missing(t, "this test needs "+postgresVar+"; run it under scripts/with-postgres")
+		const why = "this test needs " + postgresVar + "; run it under scripts/with-postgres"
+		if os.Getenv("CI") == "true" {
+			t.Fatal(why)
+		}
+		t.Skip(why)
 	}
 }
 

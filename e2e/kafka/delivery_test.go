@@ -68,8 +68,8 @@ func TestReadsEachNamedTopicOnceAndNoOther(t *testing.T) {
 		positions, err := s.store.List(s.Context())
 		require.NoError(s, err)
 		assert.Equal(s, []offsetstore.Position{
-			{Topic: a, Offset: 1, TopicID: s.broker.TopicID(a)},
-			{Topic: b, Offset: 1, TopicID: s.broker.TopicID(b)},
+			{Topic: a, Offset: 1, TopicID: s.broker.TopicID(a), Epoch: offsetstore.Epoch{Offset: 1}},
+			{Topic: b, Offset: 1, TopicID: s.broker.TopicID(b), Epoch: offsetstore.Epoch{Offset: 1}},
 		}, positions)
 	})
 }

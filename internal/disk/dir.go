@@ -14,8 +14,11 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// ErrLocked is offsetstore.ErrLocked.
-var ErrLocked = errors.New("store is locked")
+// These are offsetstore's.
+var (
+	ErrLocked = errors.New("store is locked")
+	ErrBroken = errors.New("store must be opened again")
+)
 
 // Dir is a store's open directory.
 type Dir struct {
@@ -138,11 +141,14 @@ func tryLock(path string, flag int, exclusive bool) (*flock.Flock, error) {
 // was removed, renamed or unmounted, and what is missing there proves nothing.
 func (d *Dir) Present() error {
 	now, err := os.Stat(d.Path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return fmt.Errorf("%w: its directory has vanished: %w", ErrBroken, err)
+	}
 	if err != nil {
-		return fmt.Errorf("the store's directory has vanished: %w", err)
+		return err
 	}
 	if opened, err := d.root.Stat("."); err != nil || !os.SameFile(opened, now) {
-		return fmt.Errorf("the store's directory %s was replaced or unmounted; open the store again", d.Path)
+		return fmt.Errorf("%w: its directory %s was replaced or unmounted", ErrBroken, d.Path)
 	}
 	return nil
 }
@@ -155,7 +161,7 @@ func (d *Dir) Held() (fs.FileInfo, error) {
 		return nil, err
 	}
 	if locked, statErr := d.lock.Stat(); err != nil || statErr != nil || !os.SameFile(locked, now) {
-		return nil, fmt.Errorf("%s was removed, so another writer may have taken over; open the store again", d.lock.Path())
+		return nil, fmt.Errorf("%w: %s was removed, so another writer may have taken over", ErrBroken, d.lock.Path())
 	}
 	return os.Stat(d.Path)
 }

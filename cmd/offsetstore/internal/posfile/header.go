@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/offsetstore/offsetstore/internal/valid"
+	"github.com/offsetstore/offsetstore"
 )
 
 // maxTop is how many rows are searched for a header.
@@ -144,7 +144,7 @@ func tally(cells []string) (filled, names, numbers int) {
 		if cell = strings.Trim(trim(cell), `"'`); cell != "" {
 			filled++
 		}
-		if valid.Topic(cell) == nil || isNumeric(cell) {
+		if (offsetstore.Position{Topic: cell}).Validate() == nil || isNumeric(cell) {
 			names++
 		}
 		if isNumeric(cell) {

@@ -6,12 +6,22 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/offsetstore/offsetstore/internal/offsetfile"
+	"github.com/offsetstore/offsetstore"
 )
 
-const offsetSuffix = ".offset"
+const (
+	offsetSuffix  = ".offset"
+	maxOffsetFile = 64 << 10
+)
+
+// ParsePartition reads the number in a file's name, which has one spelling only.
+func ParsePartition(number string) (int32, bool) {
+	n, err := strconv.ParseInt(number, 10, 32)
+	return int32(n), err == nil && n >= 0 && strconv.FormatInt(n, 10) == number
+}
 
 // groupEscapes undoes what librdkafka does to a group in a file's name.
 var groupEscapes = strings.NewReplacer("%2F", "/", "%3A", ":", "%5C", `\`)
@@ -26,15 +36,15 @@ func (r *reader) readOffsetFile(in io.Reader, name string, grouped bool) error {
 	if err != nil {
 		return err
 	}
-	data, err := io.ReadAll(io.LimitReader(in, offsetfile.MaxSize+1))
+	data, err := io.ReadAll(io.LimitReader(in, maxOffsetFile+1))
 	if err != nil {
 		return err
 	}
 	if r.room -= int64(len(data)); r.room < 0 {
 		return errTooLarge
 	}
-	if e.noOffset = len(data) <= offsetfile.MaxSize && trim(string(data)) == ""; !e.noOffset {
-		v, err := offsetfile.Decode(data)
+	if e.noOffset = len(data) <= maxOffsetFile && trim(string(data)) == ""; !e.noOffset {
+		v, err := offsetstore.ParseOffsetFile(data)
 		if err != nil {
 			return err
 		}
@@ -56,7 +66,7 @@ func readings(name string) []entry {
 			continue
 		}
 		number, group, hasGroup := strings.Cut(stem[i+1:], "-")
-		if n, ok := offsetfile.Partition(number + offsetSuffix); ok && hasGroup == (group != "") {
+		if n, ok := ParsePartition(number); ok && hasGroup == (group != "") {
 			e := entry{group: groupEscapes.Replace(group)}
 			e.Topic, e.Partition = stem[:i], n
 			all = append(all, e)

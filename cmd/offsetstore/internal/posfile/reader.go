@@ -1,13 +1,14 @@
 package posfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
 const (
@@ -62,10 +63,10 @@ func (r *reader) add(e entry) error {
 	if e.Topic == "" {
 		return errors.New("the topic is missing")
 	}
-	if err := valid.Key(e.Topic, e.Partition); err != nil {
+	if err := (offsetstore.Position{Topic: e.Topic, Partition: e.Partition}).Validate(); err != nil {
 		return fmt.Errorf("%.40q: %w", e.Topic, inputFault(err))
 	}
-	if err := valid.Value(e.Offset, e.TopicID, e.Metadata); err != nil {
+	if err := e.Validate(); err != nil {
 		return inputFault(err)
 	}
 	if wanted, err := r.wants(e.group); !wanted {
@@ -87,7 +88,7 @@ func (r *reader) add(e entry) error {
 
 // inputFault drops "invalid argument": the file is at fault, not the caller.
 func inputFault(err error) error {
-	return errors.New(strings.TrimPrefix(err.Error(), valid.Err.Error()+": "))
+	return errors.New(strings.TrimPrefix(err.Error(), offsetstore.ErrInvalid.Error()+": "))
 }
 
 func (r *reader) wants(group string) (bool, error) {
@@ -151,7 +152,9 @@ func (r *reader) finish() error {
 	if r.opts.From != "" && !r.usedFrom {
 		f.Notes = append(f.Notes, "--from has no effect, because this is not a Kafka checkpoint file")
 	}
-	valid.Sort(f.Positions)
+	slices.SortFunc(f.Positions, func(a, b offsetstore.Position) int {
+		return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
 	if r.opts.Progress != nil {
 		r.opts.Progress(len(f.Positions))
 	}

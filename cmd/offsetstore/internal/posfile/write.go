@@ -9,7 +9,6 @@ import (
 	"unicode/utf16"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
 // WriteCSV writes topic,partition,offset lines with no header, as
@@ -61,9 +60,12 @@ func WriteJSON(w io.Writer, positions []offsetstore.Position) error {
 
 // check is what lets the writers print a topic without escaping it.
 func check(positions []offsetstore.Position) error {
-	return valid.Batch(positions, func(p offsetstore.Position, err error) error {
-		return fmt.Errorf("topic %.40q partition %d: %w", p.Topic, p.Partition, err)
-	})
+	for _, p := range positions {
+		if err := p.Validate(); err != nil {
+			return fmt.Errorf("topic %.40q partition %d: %w", p.Topic, p.Partition, err)
+		}
+	}
+	return nil
 }
 
 // escape returns the inside of a JSON string. encoding/json leaves DEL and the

@@ -1,0 +1,78 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/offsetstore/offsetstore"
+)
+
+// Transact moves the position to next by a write of the caller's, in place of a
+// commit. That is exactly-once delivery, if write stores the position together with
+// the results of the records before it, and only while the store holds the offset
+// from and the token is the latest. sqlstore's Transact does so.
+//
+// It returns write's error as it is. The position then stays, so that the records
+// can be tried again; [offsetstore.ErrFenced] also ends the partition. It does not
+// go with tickets or AtMostOnce.
+func (p *Partition) Transact(ctx context.Context, next int64, write func(from int64, to offsetstore.Position) error) error {
+	// from must be what the store holds.
+	if err := p.save(ctx, "transact"); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	if err := cmp.Or(p.ended, p.checkTransact(next)); err != nil {
+		p.mu.Unlock()
+		return p.fail("transact", err)
+	}
+	from, to := p.acked.offset, p.position(value{next, p.acked.topicID, p.acked.metadata})
+	seeks, landed := p.seeks, make(chan struct{})
+	p.writing = landed
+	p.mu.Unlock()
+
+	err := errNoAnswer // unless write returns
+	defer func() { p.settleTransact(to, seeks, landed, err) }()
+	err = write(from, to)
+	return err
+}
+
+func (p *Partition) checkTransact(next int64) error {
+	switch {
+	case p.c.cfg.AtMostOnce || p.window.len() > 0 || p.writing != nil:
+		return fmt.Errorf("%w: Transact does not go with AtMostOnce, tickets or another write", offsetstore.ErrInvalid)
+	case next < p.frontier:
+		return fmt.Errorf("%w: offset %d is out of order, since delivery has reached %d; Seek to go back", offsetstore.ErrInvalid, next, p.frontier)
+	}
+	return nil
+}
+
+func (p *Partition) settleTransact(to offsetstore.Position, seeks uint64, landed chan struct{}, err error) {
+	c := p.c
+	c.reporting.Lock()
+	defer c.reporting.Unlock()
+	p.mu.Lock()
+	p.writing = nil
+	switch {
+	case errors.Is(err, offsetstore.ErrFenced):
+		p.fence(offsetstore.ErrFenced)
+	case err == nil:
+		p.saved = valueOf(to)
+		if p.seeks == seeks {
+			p.acked.offset, p.frontier = max(p.acked.offset, to.Offset), max(p.frontier, to.Offset)
+		}
+	}
+	if p.released {
+		c.forget(p)
+	}
+	p.mu.Unlock()
+	close(landed)
+	if err != nil {
+		return // as likely the failure of a handler as of the store
+	}
+	c.count(nil)
+	if c.cfg.OnCommit != nil {
+		c.cfg.OnCommit([]offsetstore.Position{to}, nil)
+	}
+}

@@ -1,0 +1,219 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+)
+
+// leader is the questions to one broker about its partitions, so that a slow broker
+// holds up no other's.
+type leader struct {
+	broker          *kgo.Broker
+	extents, epochs batcher[question, answer]
+}
+
+// question names the leader's epoch, which one that is deposed, or has yet to take
+// over, refuses.
+type question struct {
+	loop.Key
+	leaderEpoch int32
+	about       int32 // the epoch whose end is wanted
+}
+
+type answer struct {
+	start, end int64
+	err        error
+}
+
+// ErrNoResult is the error of something that was asked about.
+var ErrNoResult = errors.New("the broker's response leaves it out")
+
+func (c *Cluster) leader(broker int32) *leader {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l := c.leaders[broker]
+	if l == nil {
+		l = &leader{broker: c.client.Broker(int(broker))}
+		l.extents.life, l.extents.send = c.client.Context(), l.listExtents
+		l.epochs.life, l.epochs.send = c.client.Context(), l.listEpochEnds
+		c.leaders[broker] = l
+	}
+	return l
+}
+
+func (c *Cluster) askLeader(ctx context.Context, b *batcher[question, answer], q question) (answer, error) {
+	answers, err := b.ask(ctx, q)
+	if err != nil && ctx.Err() == nil {
+		c.client.ForceMetadataRefresh() // the broker may have a new address
+	}
+	a, found := answers[q]
+	if !found {
+		a.err = ErrNoResult
+	}
+	return a, classify(cmp.Or(err, a.err))
+}
+
+// Bounds implements loop.Cluster.
+func (c *Cluster) Bounds(ctx context.Context, key loop.Key) (checkpoint.Bounds, error) {
+	id, at, err := c.locate(ctx, key)
+	if err != nil {
+		return checkpoint.Bounds{}, err
+	}
+	a, err := c.askLeader(ctx, &c.leader(at.broker).extents, question{Key: key, leaderEpoch: at.epoch})
+	if err != nil {
+		return checkpoint.Bounds{}, fmt.Errorf("broker %d: %w", at.broker, err)
+	}
+	return checkpoint.Bounds{Start: a.start, End: a.end, TopicID: checkpoint.FormatTopicID(id), Epochs: epochs{c, key, at}}, nil
+}
+
+// listExtents asks for the starts first, so that no start is past its end.
+func (l *leader) listExtents(ctx context.Context, questions []question) (map[question]answer, error) {
+	const earliest, latest = -2, -1
+	questions = oneForEachPartition(questions)
+	starts, err := l.listOffsets(ctx, questions, earliest)
+	if err != nil {
+		return nil, err
+	}
+	ends, err := l.listOffsets(ctx, questions, latest)
+	if err != nil {
+		return nil, err
+	}
+	answers := make(map[question]answer, len(questions))
+	for _, q := range questions {
+		start, end := starts[q.Key], ends[q.Key]
+		if start == nil || end == nil {
+			continue
+		}
+		a := answer{start.Offset, end.Offset, kerr.ErrorForCode(cmp.Or(start.ErrorCode, end.ErrorCode))}
+		// A new leader, or one under min ISR, will not tell the end. It serves the backlog.
+		if start.ErrorCode == 0 && errors.Is(a.err, kerr.OffsetNotAvailable) {
+			a.end, a.err = math.MaxInt64, nil
+		}
+		if a.err == nil && (a.start < 0 || a.end < a.start) {
+			a.err = fmt.Errorf("it says that the log runs from %d to %d", a.start, a.end)
+		}
+		answers[q] = a
+	}
+	return answers, nil
+}
+
+// oneForEachPartition leaves the others without an answer, so they are asked again.
+// A broker refuses a request that names a partition twice.
+func oneForEachPartition(questions []question) (unique []question) {
+	seen := make(map[loop.Key]bool, len(questions))
+	for _, q := range questions {
+		if !seen[q.Key] {
+			seen[q.Key] = true
+			unique = append(unique, q)
+		}
+	}
+	return unique
+}
+
+// listOffsets asks as a read_uncommitted client, for which the end is the high
+// watermark and does not stop at an open transaction.
+func (l *leader) listOffsets(ctx context.Context, questions []question, timestamp int64) (map[loop.Key]*kmsg.ListOffsetsResponseTopicPartition, error) {
+	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
+	for _, q := range questions {
+		p := kmsg.NewListOffsetsRequestTopicPartition()
+		p.Partition, p.CurrentLeaderEpoch, p.Timestamp = q.Partition, q.leaderEpoch, timestamp
+		byTopic[q.Topic] = append(byTopic[q.Topic], p)
+	}
+	req := kmsg.NewPtrListOffsetsRequest()
+	for topic, partitions := range byTopic {
+		req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: partitions})
+	}
+	resp, err := req.RequestWith(ctx, l.broker)
+	if err != nil {
+		return nil, err
+	}
+	listed := make(map[loop.Key]*kmsg.ListOffsetsResponseTopicPartition, len(questions))
+	for _, t := range resp.Topics {
+		for i, p := range t.Partitions {
+			listed[loop.Key{Topic: t.Topic, Partition: p.Partition}] = &t.Partitions[i]
+		}
+	}
+	return listed, nil
+}
+
+// epochs is one partition's leader epochs, as its leader knows them.
+type epochs struct {
+	cluster *Cluster
+	key     loop.Key
+	at      leadership
+}
+
+// EndOf implements checkpoint.Bounds.Epochs.
+func (e epochs) EndOf(ctx context.Context, epoch int32) (int64, error) {
+	if epoch >= e.at.epoch {
+		return -1, nil // no leader has followed it
+	}
+	a, err := e.cluster.askLeader(ctx, &e.cluster.leader(e.at.broker).epochs, question{e.key, e.at.epoch, epoch})
+	return a.end, err
+}
+
+func (l *leader) listEpochEnds(ctx context.Context, questions []question) (map[question]answer, error) {
+	asked := map[loop.Key]question{}
+	byTopic := map[string][]kmsg.OffsetForLeaderEpochRequestTopicPartition{}
+	for _, q := range oneForEachPartition(questions) {
+		asked[q.Key] = q
+		byTopic[q.Topic] = append(byTopic[q.Topic],
+			kmsg.OffsetForLeaderEpochRequestTopicPartition{Partition: q.Partition, CurrentLeaderEpoch: q.leaderEpoch, LeaderEpoch: q.about})
+	}
+	req := kmsg.NewPtrOffsetForLeaderEpochRequest()
+	req.ReplicaID = -1
+	for topic, partitions := range byTopic {
+		req.Topics = append(req.Topics, kmsg.OffsetForLeaderEpochRequestTopic{Topic: topic, Partitions: partitions})
+	}
+	resp, err := req.RequestWith(ctx, l.broker)
+	if err != nil {
+		return nil, err
+	}
+	answers := map[question]answer{}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			a := answer{end: p.EndOffset, err: kerr.ErrorForCode(p.ErrorCode)}
+			if resp.Version < 3 {
+				a = answer{end: -1} // before Kafka 2.3 only brokers may ask
+			}
+			answers[asked[loop.Key{Topic: t.Topic, Partition: p.Partition}]] = a
+		}
+	}
+	return answers, nil
+}
+
+// Gap implements loop.Cluster, with a small fetch that the client decodes.
+func (c *Cluster) Gap(ctx context.Context, key loop.Key, topicID string, next int64) (int64, error) {
+	id, at, err := c.locate(ctx, key)
+	if err != nil || checkpoint.FormatTopicID(id) != topicID {
+		return 0, cmp.Or(err, errOtherTopic)
+	}
+	p := kmsg.NewFetchRequestTopicPartition()
+	p.Partition, p.CurrentLeaderEpoch, p.FetchOffset, p.PartitionMaxBytes = key.Partition, at.epoch, next, 16<<10
+	req := kmsg.NewPtrFetchRequest()
+	req.ReplicaID, req.SessionEpoch, req.MaxBytes = -1, -1, p.PartitionMaxBytes
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: key.Topic, TopicID: id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: next, Topic: key.Topic, Partition: key.Partition}
+	if req.IsolationLevel, _ = c.client.OptValue(kgo.FetchIsolationLevel).(int8); req.IsolationLevel != 0 {
+		opts.IsolationLevel = kgo.ReadCommitted()
+	}
+	resp, err := req.RequestWith(ctx, c.client.Broker(int(at.broker)))
+	if err != nil || len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+		return 0, cmp.Or(err, ErrNoResult)
+	}
+	got, after := kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+	if got.Err != nil || len(got.Records) > 0 {
+		return next, got.Err
+	}
+	return after, nil
+}

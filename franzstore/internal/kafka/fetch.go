@@ -1,0 +1,174 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+)
+
+// fetcher implements loop.Fetcher.
+type fetcher struct {
+	client *kgo.Client
+	topics map[string]*fetchedTopic
+	unread map[loop.Key]int64 // the starts of the partitions that have had no record yet
+	nudges []time.Time
+	failed []loop.Fetch // for the next Poll
+}
+
+type fetchedTopic struct {
+	id         string
+	doubted    bool // the client has another ID for it
+	partitions map[int32]bool
+}
+
+var errOtherTopic = errors.New("the topic is gone or has a new ID")
+
+func (f *fetcher) Add(starts []offsetstore.Position) {
+	added := map[string]map[int32]kgo.Offset{}
+	for _, p := range starts {
+		t := f.topics[p.Topic]
+		if t == nil || t.id != p.TopicID || t.doubted {
+			f.forget(p.Topic)
+			t = &fetchedTopic{id: p.TopicID, partitions: map[int32]bool{}}
+			f.topics[p.Topic], added[p.Topic] = t, nil
+		}
+		if added[p.Topic] == nil {
+			added[p.Topic] = map[int32]kgo.Offset{}
+		}
+		at := kgo.NewOffset().At(p.Offset)
+		if p.Epoch.Offset == p.Offset && p.Offset > 0 {
+			at = at.WithEpoch(p.Epoch.Number)
+		}
+		added[p.Topic][p.Partition], t.partitions[p.Partition] = at, true
+		f.unread[loop.Key{Topic: p.Topic, Partition: p.Partition}] = p.Offset
+	}
+	f.client.AddConsumePartitions(added)
+
+	if wait, _ := f.client.OptValue(kgo.FetchMaxWait).(time.Duration); wait > defaultFetchWait {
+		f.nudges = []time.Time{time.Now().Add(200 * time.Millisecond), time.Now().Add(700 * time.Millisecond)}
+	}
+}
+
+// forget makes the client drop a topic, and fails the partitions that were reading
+// it. The client follows a recreated topic only after that, and asks after a deleted
+// one until then.
+func (f *fetcher) forget(topic string) {
+	if f.topics[topic] != nil {
+		f.failed = append(f.failed, f.failTopic(topic, errOtherTopic)...)
+		f.client.PurgeTopicsFromConsuming(topic)
+		delete(f.topics, topic)
+	}
+}
+
+// failTopic gives err to a topic's partitions, or to all for "".
+func (f *fetcher) failTopic(topic string, err error) (failed []loop.Fetch) {
+	for name, t := range f.topics {
+		if topic != "" && name != topic {
+			continue
+		}
+		for partition := range t.partitions {
+			failed = append(failed, loop.Fetch{Key: loop.Key{Topic: name, Partition: partition}, Err: err})
+		}
+	}
+	return failed
+}
+
+func (f *fetcher) Remove(keys []loop.Key) {
+	f.client.RemoveConsumePartitions(byTopic(keys))
+	for _, key := range keys {
+		delete(f.unread, key)
+		if t := f.topics[key.Topic]; t != nil {
+			delete(t.partitions, key.Partition)
+		}
+	}
+	var unused []string
+	for name, t := range f.topics {
+		if len(t.partitions) == 0 {
+			unused = append(unused, name)
+			delete(f.topics, name)
+		}
+	}
+	f.client.PurgeTopicsFromConsuming(unused...)
+}
+
+func (f *fetcher) Pause(keys []loop.Key) { f.client.PauseFetchPartitions(byTopic(keys)) }
+
+func (f *fetcher) Resume(keys []loop.Key) { f.client.ResumeFetchPartitions(byTopic(keys)) }
+
+func (f *fetcher) Poll(ctx context.Context) (fetches []loop.Fetch) {
+	if len(f.failed) > 0 {
+		fetches, f.failed = f.failed, nil
+		return fetches
+	}
+	f.nudge()
+	if len(f.nudges) > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, f.nudges[0])
+		defer cancel()
+	}
+	for _, fetch := range f.client.PollFetches(ctx) {
+		for _, t := range fetch.Topics {
+			id := checkpoint.FormatTopicID(t.TopicID)
+			for _, p := range t.Partitions {
+				switch {
+				case p.Partition < 0 && p.Err != nil && !errors.Is(p.Err, ctx.Err()):
+					fetches = append(fetches, f.failTopic(t.Topic, classify(p.Err))...)
+				case p.Partition < 0:
+				case errors.As(p.Err, new(*kgo.ErrDataLoss)):
+					// The client puts this behind the records that it has fetched since.
+					fetches = slices.Insert(fetches, 0, f.accept(t.Topic, id, p))
+				default:
+					fetches = append(fetches, f.accept(t.Topic, id, p))
+				}
+			}
+		}
+	}
+	return fetches
+}
+
+// nudge ends the fetches in flight soon after partitions were added. Those join only
+// the next fetch, and the broker may hold this one for all of a long FetchMaxWait.
+// The client does not tell when it has taken them on, hence two tries.
+func (f *fetcher) nudge() {
+	if len(f.nudges) == 0 || time.Now().Before(f.nudges[0]) {
+		return
+	}
+	f.nudges = f.nudges[1:]
+	for key := range f.unread {
+		f.client.RemoveConsumePartitions(map[string][]int32{key.Topic: {-1}}) // any removal does it
+		return
+	}
+}
+
+func (f *fetcher) accept(topic, id string, p kgo.FetchPartition) loop.Fetch {
+	key := loop.Key{Topic: topic, Partition: p.Partition}
+	if t := f.topics[topic]; t != nil && (id != "" && id != t.id || errors.Is(p.Err, kerr.UnknownTopicID)) {
+		t.doubted = true
+	}
+	if start, unread := f.unread[key]; unread && len(p.Records) > 0 {
+		// Given a partition for which it has no metadata yet, the client moves an
+		// exact offset into the log's bounds, even under NoResetOffset.
+		if first := p.Records[0].Offset; first > start && p.LogStartOffset > start {
+			return loop.Fetch{Key: key, Err: fmt.Errorf("the client began at offset %d instead of %d", first, start)}
+		}
+		delete(f.unread, key)
+	}
+	return loop.Fetch{Key: key, TopicID: id, Records: p.Records, HighWatermark: p.HighWatermark, Err: classify(p.Err)}
+}
+
+func byTopic(keys []loop.Key) map[string][]int32 {
+	partitions := map[string][]int32{}
+	for _, key := range keys {
+		partitions[key.Topic] = append(partitions[key.Topic], key.Partition)
+	}
+	return partitions
+}

@@ -1,0 +1,209 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+)
+
+// coordinator implements loop.Coordinator. The group's member is a client of its
+// own that fetches nothing, so a partition can be claimed again and reread without
+// a rebalance.
+type coordinator struct {
+	opts    []kgo.Opt
+	cluster *Cluster
+	member  atomic.Pointer[member]
+}
+
+type member struct {
+	*kgo.Client
+	cluster *Cluster
+	group   string
+	topics  []string
+	to      loop.Listener
+
+	listed    batcher[string, bool] // by member ID
+	checkOnce sync.Once
+	tasks     sync.WaitGroup
+}
+
+const leaveTimeout = 5 * time.Second
+
+func (c *coordinator) Join(group string, topics []string, to loop.Listener) (leave func(), err error) {
+	m := &member{cluster: c.cluster, group: group, topics: topics, to: to}
+	life, end := context.WithCancel(context.Background())
+	m.listed.life, m.listed.send = life, m.findListed
+	tell := func(event func([]loop.Key)) func(context.Context, *kgo.Client, map[string][]int32) {
+		return func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) { event(keysOf(partitions)) }
+	}
+	// The group's leader notices added partitions only when it looks.
+	looking := []kgo.Opt{kgo.MetadataMinAge(250 * time.Millisecond), kgo.MetadataMaxAge(5 * time.Second)}
+	_, err = kgo.NewClient(slices.Concat(defaults, looking, c.opts, []kgo.Opt{
+		kgo.ConsumerGroup(group), kgo.ConsumeTopics(topics...), kgo.DisableAutoCommit(), kgo.WithContext(life),
+		kgo.WithHooks(memberHooks{m, c}),
+		kgo.OnPartitionsAssigned(tell(m.assigned)), kgo.OnPartitionsRevoked(tell(to.Revoked)), kgo.OnPartitionsLost(tell(to.Lost)),
+		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+			return nil, nil // nothing to fetch
+		}),
+	})...)
+	if err != nil {
+		end()
+		return nil, err
+	}
+	return func() {
+		leaving, cancel := context.WithTimeout(life, leaveTimeout)
+		defer cancel()
+		_ = m.LeaveGroupContext(leaving) // or else the session times out
+		end()                            // Close would wait for a join that is under way
+		m.CloseAllowingRebalance()
+		m.tasks.Wait()
+	}, nil
+}
+
+type memberHooks struct {
+	member      *member
+	coordinator *coordinator
+}
+
+// OnNewClient comes before any callback, which the return of NewClient may not.
+func (h memberHooks) OnNewClient(client *kgo.Client) {
+	h.member.Client = client
+	h.coordinator.member.Store(h.member)
+}
+
+func (h memberHooks) OnGroupManageError(err error) { h.member.to.Failed(classify(err)) }
+
+func keysOf(partitions map[string][]int32) (keys []loop.Key) {
+	for topic, numbers := range partitions {
+		for _, partition := range numbers {
+			keys = append(keys, loop.Key{Topic: topic, Partition: partition})
+		}
+	}
+	return keys
+}
+
+// assigned checks the assignment. A static member that restarts gets its old one,
+// with no rebalance, even if its topics have changed.
+func (m *member) assigned(keys []loop.Key) {
+	n := len(keys)
+	keys = slices.DeleteFunc(keys, func(key loop.Key) bool { return !slices.Contains(m.topics, key.Topic) })
+	if len(keys) < n {
+		m.ForceRebalance()
+	} else if m.instanceID() != nil {
+		m.checkOnce.Do(func() { m.tasks.Go(m.rejoinIfTopicIsUnread) })
+	}
+	m.to.Assigned(keys)
+}
+
+func (m *member) rejoinIfTopicIsUnread() {
+	ctx, cancel := context.WithTimeout(m.Context(), batchTimeout)
+	defer cancel()
+	group, err := m.describe(ctx)
+	topics, topicsErr := m.cluster.Topics(ctx, m.topics)
+	if err == nil && group.State != "Stable" || errors.Is(err, kerr.GroupIDNotFound) {
+		return // it is rebalancing anyway, or on the new protocol, where the broker sees to this
+	}
+	read := map[string]bool{}
+	for _, other := range group.Members {
+		assignment, _ := kgo.ParseConsumerSyncAssignment(other.MemberAssignment) // a rebalance does no harm
+		for topic := range assignment {
+			read[topic] = true
+		}
+	}
+	if err != nil || topicsErr != nil || slices.ContainsFunc(m.topics, func(name string) bool {
+		topic, sure := topics[name]
+		return !read[name] && (!sure || topic.Partitions > 0)
+	}) {
+		m.ForceRebalance()
+	}
+}
+
+// describe is for a group on the classic protocol.
+func (m *member) describe(ctx context.Context) (group kmsg.DescribeGroupsResponseGroup, _ error) {
+	req := kmsg.NewPtrDescribeGroupsRequest()
+	req.Groups = []string{m.group}
+	resp, err := req.RequestWith(ctx, m.cluster.client)
+	if err != nil || len(resp.Groups) != 1 {
+		return group, cmp.Or(err, ErrNoResult)
+	}
+	return resp.Groups[0], kerr.ErrorForCode(resp.Groups[0].ErrorCode)
+}
+
+// findListed asks who is in the group. A heartbeat would not do: a coordinator that
+// is loading answers any without an error.
+func (m *member) findListed(ctx context.Context, _ []string) (map[string]bool, error) {
+	listed := map[string]bool{}
+	classic, err := m.describe(ctx)
+	for _, other := range classic.Members {
+		listed[other.MemberID] = true
+	}
+	if len(listed) > 0 || err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return listed, err
+	}
+	req := kmsg.NewPtrConsumerGroupDescribeRequest()
+	req.Groups = []string{m.group}
+	resp, err := req.RequestWith(ctx, m.cluster.client)
+	if err != nil {
+		return nil, err
+	}
+	for _, group := range resp.Groups {
+		for _, other := range group.Members {
+			listed[other.MemberID] = true
+		}
+	}
+	return listed, nil
+}
+
+func (m *member) instanceID() *string {
+	if instance, _ := m.OptValue(kgo.InstanceID).(string); instance != "" {
+		return &instance
+	}
+	return nil
+}
+
+var errNotJoined = errors.New("not a member of the group at present")
+
+func (m *member) identity() (identity, error) {
+	if m == nil {
+		return nobody, errNotJoined
+	}
+	memberID, generation := m.GroupMetadata()
+	if memberID == "" || generation < 0 {
+		return nobody, errNotJoined
+	}
+	return identity{memberID, m.instanceID(), generation}, nil
+}
+
+func (c *coordinator) Confirm(ctx context.Context) error {
+	m := c.member.Load()
+	id, err := m.identity()
+	if err != nil {
+		return err
+	}
+	listed, err := m.listed.ask(ctx, id.memberID)
+	if err == nil && !listed[id.memberID] {
+		return errNotJoined
+	}
+	return err
+}
+
+func (c *coordinator) Mirror(ctx context.Context, group string, positions []offsetstore.Position) (err error) {
+	id := nobody
+	if m := c.member.Load(); m != nil && m.group == group {
+		if id, err = m.identity(); err != nil {
+			return err
+		}
+	}
+	return c.cluster.commit(ctx, group, id, positions)
+}

@@ -1,0 +1,266 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+)
+
+// Cluster implements loop.Cluster with requests of its own, which bypass the
+// client's cache. A broker that is deposed, cut off or starting up answers with old
+// metadata, so it believes only what two answers agree on.
+type Cluster struct {
+	client  *kgo.Client
+	layouts batcher[string, layout]
+
+	mu      sync.Mutex
+	brokers []int32       // as last heard; empty before that, and when none has answered
+	pending map[int32]int // each broker's metadata requests that have no answer yet
+	leaders map[int32]*leader
+}
+
+// NewCluster makes no request. What it starts ends when the client is closed.
+func NewCluster(client *kgo.Client) *Cluster {
+	c := &Cluster{client: client, pending: map[int32]int{}, leaders: map[int32]*leader{}}
+	c.layouts.life, c.layouts.send = client.Context(), c.agreedLayouts
+	return c
+}
+
+// layout is where a topic's partitions are. One without any does not exist.
+type layout struct {
+	id      [16]byte
+	leaders map[int32]leadership
+}
+
+type leadership struct{ broker, epoch int32 } // each -1 if there is none
+
+// Topics implements loop.Cluster.
+func (c *Cluster) Topics(ctx context.Context, names []string) (map[string]loop.Topic, error) {
+	layouts, err := c.layouts.ask(ctx, names...)
+	if err != nil {
+		return nil, classify(fmt.Errorf("metadata from %v: %w", c.client.OptValue(kgo.SeedBrokers), err))
+	}
+	topics := map[string]loop.Topic{}
+	for _, name := range names {
+		if l, agreed := layouts[name]; agreed {
+			topics[name] = loop.Topic{ID: checkpoint.FormatTopicID(l.id), Partitions: int32(len(l.leaders))}
+		}
+	}
+	return topics, nil
+}
+
+var errUnsure = errors.New("the brokers are not agreed on the topic")
+
+// locate finds a partition's leader.
+func (c *Cluster) locate(ctx context.Context, key loop.Key) (topicID [16]byte, _ leadership, _ error) {
+	layouts, err := c.layouts.ask(ctx, key.Topic)
+	l, agreed := layouts[key.Topic]
+	at, exists := l.leaders[key.Partition]
+	switch {
+	case err != nil:
+	case !agreed:
+		err = errUnsure
+	case !exists:
+		err = kerr.UnknownTopicOrPartition
+	case at.broker < 0:
+		err = kerr.LeaderNotAvailable
+	}
+	return l.id, at, classify(err)
+}
+
+func (c *Cluster) agreedLayouts(ctx context.Context, names []string) (map[string]layout, error) {
+	answers, err := c.askTwice(ctx, names)
+	if err != nil {
+		return nil, err
+	}
+	one, two := answers[0], answers[1]
+	for name, a := range one {
+		b, said := two[name]
+		if !said || a.id != b.id || (len(a.leaders) == 0) != (len(b.leaders) == 0) {
+			delete(one, name)
+			continue
+		}
+		// Partitions are only ever added, and epochs only rise.
+		for partition, theirs := range b.leaders {
+			if ours, found := a.leaders[partition]; !found || theirs.epoch > ours.epoch || theirs.epoch == ours.epoch && ours.broker < 0 {
+				a.leaders[partition] = theirs
+			}
+		}
+	}
+	return one, nil
+}
+
+// hedgeAfter is how long a broker may take before another is asked as well.
+const hedgeAfter = 500 * time.Millisecond
+
+// askTwice returns the answers of two brokers or, if only one answers, two of its.
+func (c *Cluster) askTwice(ctx context.Context, names []string) (answers []map[string]layout, failure error) {
+	unasked, err := c.brokersToAsk(ctx)
+	if err != nil {
+		return nil, err
+	}
+	type result struct {
+		broker  int32
+		layouts map[string]layout
+		err     error
+	}
+	results, awaited := make(chan result, len(unasked)+1), 0
+	askNext := func() {
+		if len(unasked) == 0 {
+			return
+		}
+		broker := unasked[0]
+		unasked = unasked[1:]
+		awaited++
+		go func() {
+			layouts, err := c.askBroker(broker, names)
+			results <- result{broker, layouts, err}
+		}()
+	}
+	askNext()
+	askNext()
+	for hedge := time.Tick(hedgeAfter); awaited > 0; {
+		select {
+		case r := <-results:
+			awaited--
+			switch {
+			case isFatal(r.err):
+				return nil, r.err
+			case r.err != nil:
+				failure = cmp.Or(failure, r.err)
+			case len(answers) == 1:
+				return append(answers, r.layouts), nil
+			default:
+				answers = append(answers, r.layouts)
+				unasked = append(unasked, r.broker)
+			}
+			if r.err != nil || awaited == 0 {
+				askNext()
+			}
+		case <-hedge:
+			askNext()
+		case <-ctx.Done():
+			return nil, cmp.Or(failure, ctx.Err())
+		}
+	}
+	c.setBrokers(nil) // they may all have moved
+	return nil, failure
+}
+
+// brokersToAsk returns them in any order, but last those that owe an answer.
+func (c *Cluster) brokersToAsk(ctx context.Context) ([]int32, error) {
+	c.mu.Lock()
+	known := len(c.brokers) > 0
+	c.mu.Unlock()
+	if !known {
+		// The client turns to its seeds, and learns the brokers' addresses.
+		resp, err := metadataRequest(nil).RequestWith(ctx, c.client)
+		if err == nil {
+			err = c.learnBrokers(resp)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	brokers := slices.Clone(c.brokers)
+	rand.Shuffle(len(brokers), func(i, j int) { brokers[i], brokers[j] = brokers[j], brokers[i] })
+	slices.SortStableFunc(brokers, func(a, b int32) int { return c.pending[a] - c.pending[b] })
+	return brokers, nil
+}
+
+func (c *Cluster) learnBrokers(resp *kmsg.MetadataResponse) error {
+	if len(resp.Brokers) == 0 {
+		return errors.New("the broker knows of no broker, so it is still starting")
+	}
+	var brokers []int32
+	for _, b := range resp.Brokers {
+		brokers = append(brokers, b.NodeID)
+	}
+	c.setBrokers(brokers)
+	return nil
+}
+
+func (c *Cluster) setBrokers(brokers []int32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.brokers = brokers
+}
+
+// askBroker leaves out the topics that the broker is not sure of. It is not cut
+// short when another has answered, since that would close the connection.
+func (c *Cluster) askBroker(broker int32, names []string) (map[string]layout, error) {
+	count := func(n int) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.pending[broker] += n
+	}
+	count(1)
+	defer count(-1)
+	resp, err := metadataRequest(names).RequestWith(c.client.Context(), c.client.Broker(int(broker)))
+	if err == nil {
+		err = c.learnBrokers(resp)
+	}
+	if err != nil {
+		return nil, classify(err)
+	}
+	layouts := map[string]layout{}
+	for _, t := range resp.Topics {
+		switch err := classify(kerr.ErrorForCode(t.ErrorCode)); {
+		case t.Topic == nil:
+		case isFatal(err):
+			return nil, fmt.Errorf("topic %q: %w", *t.Topic, err)
+		case errors.Is(err, kerr.UnknownTopicOrPartition):
+			layouts[*t.Topic] = layout{}
+		case err == nil && len(t.Partitions) > 0:
+			l := layout{t.TopicID, make(map[int32]leadership, len(t.Partitions))}
+			for _, p := range t.Partitions {
+				l.leaders[p.Partition] = leadership{p.Leader, p.LeaderEpoch}
+			}
+			layouts[*t.Topic] = l
+		}
+	}
+	return layouts, nil
+}
+
+// metadataRequest lets the broker create no topic. With no names it asks for none.
+func metadataRequest(names []string) *kmsg.MetadataRequest {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = make([]kmsg.MetadataRequestTopic, len(names))
+	for i := range names {
+		req.Topics[i].Topic = &names[i]
+	}
+	return req
+}
+
+// classify marks the errors that waiting will not cure.
+func classify(err error) error {
+	if err == nil || isFatal(err) {
+		return err
+	}
+	for _, refusal := range []error{
+		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
+		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState, kerr.InvalidTopicException,
+		kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout, kerr.InvalidGroupID, kerr.FencedInstanceID,
+	} {
+		if errors.Is(err, refusal) {
+			return loop.Fatal{Err: err}
+		}
+	}
+	return err
+}
+
+func isFatal(err error) bool { return errors.As(err, new(loop.Fatal)) }

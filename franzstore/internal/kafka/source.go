@@ -1,0 +1,157 @@
+// Package kafka is the loop's Source, on franz-go.
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+)
+
+// defaultFetchWait is that of Kafka's own consumer. A partition that is added or
+// resumed waits as long for the fetch in flight.
+const defaultFetchWait = 500 * time.Millisecond
+
+// defaults come before the caller's options, which may replace them.
+var defaults = []kgo.Opt{
+	kgo.FetchMaxWait(defaultFetchWait),
+	// A response is decoded whole, into several times its size.
+	kgo.FetchMaxBytes(8 << 20),
+	// The client asks any broker for metadata, and waits this long for a silent one.
+	kgo.RequestTimeoutOverhead(6 * time.Second),
+	// A partition is fetched only after a metadata update.
+	kgo.MetadataMinAge(100 * time.Millisecond),
+}
+
+// Source implements loop.Source.
+type Source struct {
+	*Cluster
+	fetcher
+	coordinator
+
+	logins     *loginWatch
+	rankedOnce sync.Once
+}
+
+// NewSource makes the client, which connects when it is first used.
+func NewSource(opts []kgo.Opt) (*Source, error) {
+	logins := &loginWatch{}
+	logins.refused, logins.refuse = context.WithCancel(context.Background())
+	client, err := kgo.NewClient(slices.Concat(defaults, opts, []kgo.Opt{
+		// The client must not move by itself, and transaction markers move the position.
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(),
+		// It must outlast the caller's context, for the last commit.
+		kgo.WithContext(context.Background()),
+		kgo.WithHooks(logins),
+	})...)
+	if err == nil {
+		if err = checkOptions(client); err != nil {
+			client.Close()
+		}
+	}
+	if err != nil && strings.Contains(err.Error(), "group was not specified") {
+		err = errors.New("leave out the options for commits and rebalance callbacks; Consume does both itself")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: Client: %w", offsetstore.ErrInvalid, err)
+	}
+	s := &Source{Cluster: NewCluster(client), logins: logins}
+	s.fetcher = fetcher{client: client, topics: map[string]*fetchedTopic{}, unread: map[loop.Key]int64{}}
+	s.coordinator.opts, s.coordinator.cluster = slices.Clip(opts), s.Cluster
+	return s, nil
+}
+
+func checkOptions(client *kgo.Client) error {
+	group, _ := client.OptValue(kgo.ConsumerGroup).(string)
+	shareGroup, _ := client.OptValue(kgo.ShareGroup).(string)
+	regex, _ := client.OptValue(kgo.ConsumeRegex).(bool)
+	switch {
+	case group != "" || shareGroup != "":
+		return errors.New("name the group in Group; kgo.ConsumerGroup and kgo.ShareGroup would keep the positions in Kafka")
+	case regex || len(client.GetConsumeTopics()) > 0:
+		return errors.New("name the topics in Topics, not with kgo.ConsumeTopics, ConsumePartitions or ConsumeRegex")
+	}
+	return nil
+}
+
+// Close is called once the loop has returned.
+func (s *Source) Close() { s.Cluster.client.Close() }
+
+// Topics is the loop's first question, and so the one that meets a bad login.
+func (s *Source) Topics(ctx context.Context, names []string) (map[string]loop.Topic, error) {
+	s.rankedOnce.Do(func() { s.rankSeeds(ctx) })
+	ctx, refuse := context.WithCancel(ctx)
+	defer refuse()
+	defer context.AfterFunc(s.logins.refused, refuse)()
+	topics, err := s.Cluster.Topics(ctx, names)
+	if err != nil && s.logins.refused.Err() != nil {
+		return nil, loop.Fatal{Err: fmt.Errorf("%w (the broker hangs up on the login)", kerr.SaslAuthenticationFailed)}
+	}
+	return topics, err
+}
+
+// rankSeeds puts the seed first that answers first. A client tries its seeds in
+// order, and waits long for a silent one.
+func (s *Source) rankSeeds(ctx context.Context) {
+	client := s.Cluster.client
+	seeds, _ := client.OptValue(kgo.SeedBrokers).([]string)
+	if len(seeds) < 2 {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	answered := make(chan int, len(seeds))
+	for i, seed := range client.SeedBrokers() {
+		go func() {
+			if _, err := metadataRequest(nil).RequestWith(ctx, seed); err != nil {
+				i = -1
+			}
+			answered <- i
+		}()
+	}
+	for range seeds {
+		if i := <-answered; i >= 0 {
+			seeds = slices.Concat(seeds[i:], seeds[:i])
+			s.coordinator.opts = append(s.coordinator.opts, kgo.SeedBrokers(seeds...))
+			_ = client.UpdateSeedBrokers(seeds...) // it has parsed them before
+			return
+		}
+	}
+}
+
+// loginWatch notices a broker that refuses a login by closing the connection. Once
+// could be a broker that is stopping.
+type loginWatch struct {
+	worked  atomic.Bool // a login has, so hang-ups have other reasons
+	hangUps atomic.Int32
+	refused context.Context
+	refuse  context.CancelFunc
+}
+
+// OnBrokerE2E implements kgo.HookBrokerE2E.
+func (w *loginWatch) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
+	switch kmsg.Key(key) {
+	case kmsg.SASLAuthenticate:
+		hungUp := errors.Is(e2e.ReadErr, io.EOF) || errors.Is(e2e.ReadErr, syscall.ECONNRESET)
+		if hungUp && !w.worked.Load() && w.hangUps.Add(1) == 3 {
+			w.refuse()
+		}
+	case kmsg.Metadata:
+		if e2e.Err() == nil {
+			w.worked.Store(true)
+		}
+	}
+}

@@ -1,0 +1,208 @@
+// Package loop takes records from Kafka to a handler, and positions to a store.
+//
+// A record's way, in the order to read it:
+//
+//	feed.go       One goroutine polls, and puts each fetch in its partition's reader.
+//	partition.go  A goroutine for each partition claims its position, runs it, and starts
+//	              again from the store after whatever ends the run.
+//	run.go        A run reads its fetches and gives them to the delivery mode.
+//	delivery.go   The mode decides when the position moves: after the handler, before it,
+//	              or, in transact.go, in one transaction with it.
+//	handlers.go   The handler is called, in turn or by key, on one of the workers.
+//
+// The checkpointer then commits. topics.go and group.go decide which partitions
+// there are to run.
+package loop
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
+)
+
+// Config is the part of franzstore's Config that does not concern the client.
+type Config struct {
+	Topics       []string
+	Group        string
+	SingleMember bool
+	Mirror       string
+	Workers      int
+	Checkpoint   checkpoint.Config
+}
+
+const (
+	requestTimeout = 15 * time.Second // for a question to the cluster, with its retries
+	storePatience  = 10 * time.Second // how long a store that a run depends on may fail
+	serverPatience = time.Minute      // and a shared one, whose server may be restarting
+	grace          = 5 * time.Second  // for handlers to finish, and then for the last commit
+)
+
+// Check reports a mistake in the configuration, before any client is made.
+func (cfg Config) Check(store offsetstore.Store) error {
+	_, fences := store.(offsetstore.Claimer)
+	switch {
+	case store == nil:
+		return Invalid("the store is nil")
+	case len(cfg.Topics) == 0:
+		return Invalid("Topics is empty")
+	case cfg.SingleMember && cfg.Group == "":
+		return Invalid("SingleMember is set without a Group")
+	case cfg.Workers < 0:
+		return Invalid("Workers is negative")
+	case cfg.Group != "" && !fences && !cfg.SingleMember:
+		return Invalid(fmt.Sprintf("group %q needs a store that all members share and that fences old owners (an offsetstore.Claimer, such as sqlstore), "+
+			"or records are skipped and repeated when partitions move; set SingleMember if the group never has a second member", cfg.Group))
+	}
+	for _, topic := range cfg.Topics {
+		if err := (offsetstore.Position{Topic: topic}).Validate(); err != nil {
+			return fmt.Errorf("topic %q: %w", topic, err)
+		}
+	}
+	return nil
+}
+
+// Invalid is the error for a mistake in a call.
+func Invalid(mistake string) error { return fmt.Errorf("%w: %s", offsetstore.ErrInvalid, mistake) }
+
+type loop struct {
+	cfg      Config
+	src      Source
+	delivery Delivery
+	store    *rememberingStore
+	patience time.Duration // with the store
+	cp       *checkpoint.Checkpointer
+	log      *warner
+	topics   *topics
+	workers  *workers
+	feed     *feed
+	mirror   *mirror // nil without Config.Mirror
+
+	caller context.Context
+	ctx    context.Context // ends with the caller's, or at a failure
+	stop   context.CancelFunc
+	tasks  sync.WaitGroup // all that ends with ctx, apart from the partitions
+
+	lettingGo sync.Mutex // held from the end of partitions until their commit is over
+
+	mu         sync.Mutex
+	partitions map[Key]*partition
+	failure    error   // the first
+	losses     []error // of records, under at-most-once
+}
+
+// Run consumes until ctx is cancelled or something fails, and then commits what
+// is done. It returns when no handler is running. cfg must have passed Check.
+func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, delivery Delivery) error {
+	cfg.Topics = slices.Compact(slices.Sorted(slices.Values(cfg.Topics)))
+	l := &loop{
+		cfg: cfg, src: src, delivery: delivery, store: remember(store), patience: storePatience,
+		log:    newWarner(cmp.Or(cfg.Checkpoint.Logger, slog.Default())),
+		topics: newTopics(), workers: newWorkers(max(1, cfg.Workers)),
+		caller: ctx, partitions: map[Key]*partition{},
+	}
+	l.feed = newFeed(src, l.workers)
+	if l.store.claimer != nil {
+		l.patience = serverPatience
+	}
+	l.ctx, l.stop = context.WithCancel(ctx)
+	defer l.stop()
+
+	cpConfig := cfg.Checkpoint
+	cpConfig.OnCommit = l.committed
+	var err error
+	if l.cp, err = checkpoint.New(l.store.forCheckpointer(), cpConfig); err != nil {
+		return err
+	}
+	if cfg.Mirror != "" {
+		l.mirror = newMirror(src, cfg.Mirror, l.log)
+		l.tasks.Go(func() { l.mirror.run(l.ctx) })
+	}
+	l.tasks.Go(func() { l.feed.run(l.ctx) })
+	l.tasks.Go(l.watchTopics)
+	l.tasks.Go(l.watchHandlers)
+	if cfg.Group != "" {
+		defer l.join()() // the partitions must stay ours until the last commit
+	}
+	<-l.ctx.Done()
+	return l.shutDown()
+}
+
+func (l *loop) shutDown() error {
+	l.tasks.Wait()
+	l.lettingGo.Lock()
+	defer l.lettingGo.Unlock()
+	l.mu.Lock()
+	keys := slices.Collect(maps.Keys(l.partitions))
+	l.mu.Unlock()
+	lastCommit := l.letGo(l.endPartitions(keys)...)
+
+	// Nothing is left to write. Close waits only for a write that hangs.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.ctx), time.Second)
+	defer cancel()
+	lastCommit = cmp.Or(lastCommit, l.cp.Close(ctx))
+	l.mirror.flush()
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return Join(slices.Concat([]error{l.failure}, l.losses, []error{lastCommit}))
+}
+
+// fail ends the loop. Run returns the first error, and every loss of records.
+func (l *loop) fail(err error) {
+	l.mu.Lock()
+	switch {
+	case l.failure == nil:
+		l.failure = err
+	case errors.Is(err, checkpoint.ErrRecordsLost):
+		l.losses = append(l.losses, err)
+	}
+	l.mu.Unlock()
+	l.stop()
+}
+
+// committed sees every write to the store.
+func (l *loop) committed(positions []offsetstore.Position, err error) {
+	switch {
+	case err == nil:
+		l.store.note(positions...)
+		l.mirror.note(positions...)
+	case errors.Is(err, offsetstore.ErrFenced):
+		for _, p := range positions {
+			if r := l.runOf(KeyOf(p)); r != nil && r.part.Err() != nil {
+				r.interrupt(r.part.Err())
+			}
+		}
+	case isPermanent(err) && l.ctx.Err() == nil:
+		l.fail(err)
+	}
+	if tell := l.cfg.Checkpoint.OnCommit; tell != nil {
+		tell(positions, err)
+	}
+}
+
+// isPermanent reports whether err needs a person, rather than another try.
+func isPermanent(err error) bool {
+	return err != nil && (errors.As(err, new(Fatal)) || slices.ContainsFunc([]error{
+		offsetstore.ErrInvalid, offsetstore.ErrCorrupt, offsetstore.ErrReadOnly, offsetstore.ErrClosed, offsetstore.ErrBroken,
+		checkpoint.ErrNoOffset, checkpoint.ErrOutOfRange, checkpoint.ErrTopicRecreated, checkpoint.ErrRecordsLost,
+	}, func(target error) bool { return errors.Is(err, target) }))
+}
+
+// Join is [errors.Join], except that a lone error is returned as it is. It may
+// change errs.
+func Join(errs []error) error {
+	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	if len(errs) == 1 {
+		return errs[0]
+	}
+	return errors.Join(errs...)
+}

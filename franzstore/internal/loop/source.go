@@ -1,0 +1,106 @@
+package loop
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
+)
+
+// Source is Kafka, as far as the loop needs it.
+type Source interface {
+	Cluster
+	Fetcher
+	Coordinator
+}
+
+// Key names a partition.
+type Key struct {
+	Topic     string
+	Partition int32
+}
+
+// KeyOf returns the partition of a position.
+func KeyOf(p offsetstore.Position) Key { return Key{p.Topic, p.Partition} }
+
+// Wrap returns err as the partition's error, or nil.
+func (k Key) Wrap(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &offsetstore.Error{Op: op, Topic: k.Topic, Partition: k.Partition, Err: err}
+}
+
+// Topic is what the cluster says of a topic. The zero Topic does not exist.
+type Topic struct {
+	ID         string // "" if the broker has none
+	Partitions int32
+}
+
+// Cluster answers questions about the log, freshly and never from a cache.
+type Cluster interface {
+	// Topics leaves out those of which the cluster is not sure. It creates none.
+	Topics(ctx context.Context, names []string) (map[string]Topic, error)
+	Bounds(ctx context.Context, key Key) (checkpoint.Bounds, error)
+	// Gap returns the offset after those from next on that hold no record, such
+	// as compaction leaves. That is next if there are none.
+	Gap(ctx context.Context, key Key, topicID string, next int64) (int64, error)
+}
+
+// Fetcher fetches the partitions that were added, each in order. It never moves
+// one by itself, and brings nothing that was fetched before a Remove. One
+// goroutine makes all calls.
+type Fetcher interface {
+	Add(starts []offsetstore.Position)
+	Remove(keys []Key)
+	Pause(keys []Key)
+	Resume(keys []Key)
+	// Poll waits for fetches, and returns soon after ctx ends.
+	Poll(ctx context.Context) []Fetch
+}
+
+// Fetch is one partition's share of a broker's response.
+type Fetch struct {
+	Key
+	TopicID       string        // "" if the topic was fetched by its name
+	Records       []*kgo.Record // with transaction markers
+	HighWatermark int64
+	Err           error // follows the records; what comes after it is of no use
+}
+
+// Coordinator is the consumer group protocol. Membership only says which
+// partitions are ours: records always come from the Fetcher, at the store's
+// offsets, and Kafka's own committed offsets are never read.
+type Coordinator interface {
+	// Join is a member of the group until leave is called. It rejoins by itself
+	// after errors, follows added partitions, and commits nothing.
+	Join(group string, topics []string, to Listener) (leave func(), err error)
+
+	// Confirm returns nil only if the coordinator still lists this member.
+	Confirm(ctx context.Context) error
+
+	// Mirror commits positions to Kafka: as the member, if group is the one that was
+	// joined, and otherwise as no member.
+	Mirror(ctx context.Context, group string, positions []offsetstore.Position) error
+}
+
+// Listener is told of changes in membership. A rebalance waits for its methods.
+type Listener interface {
+	Assigned(keys []Key)
+	// Revoked finishes the partitions' handlers and commits.
+	Revoked(keys []Key)
+	// Lost is Revoked for partitions that may have another owner already.
+	Lost(keys []Key)
+	// Failed reports an error of the group. One that is [Fatal] ends the loop.
+	Failed(err error)
+}
+
+// Fatal marks an error that waiting will not cure, such as a refused login.
+type Fatal struct{ Err error }
+
+func (f Fatal) Error() string { return f.Err.Error() }
+
+// Unwrap returns the cause.
+func (f Fatal) Unwrap() error { return f.Err }

@@ -1,0 +1,34 @@
+package loop
+
+import (
+	"context"
+	"time"
+)
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// backoff is a pause that doubles. The zero value starts short.
+type backoff struct{ pause time.Duration }
+
+const shortestPause, longestPause = 50 * time.Millisecond, 2 * time.Second
+
+func (b *backoff) sleep(ctx context.Context) bool {
+	b.pause = min(max(2*b.pause, shortestPause), longestPause)
+	return sleep(ctx, b.pause)
+}
+
+// signal wakes the one receiver of a channel that holds one value.
+func signal(ch chan struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
