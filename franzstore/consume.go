@@ -26,8 +26,8 @@ type Config struct {
 	// where to start or set a context have no effect. In a group, two clients are
 	// made from them.
 	//
-	// Three defaults differ from franz-go's: FetchMaxWait is 500 ms, FetchMaxBytes
-	// is 8 MiB, and RequestTimeoutOverhead is 6 s.
+	// Two defaults differ from franz-go's: FetchMaxWait is 500 ms, and FetchMaxBytes
+	// is 8 MiB.
 	Client []kgo.Opt
 
 	// Group shares the partitions among the members of a Kafka consumer group.

@@ -35,7 +35,7 @@ func init() {
 
 func kafkagoConfig(cfg config) kafkagostore.Config {
 	reader := kafkago.ReaderConfig{
-		Brokers: []string{cfg.Broker}, MaxWait: fetchWait, PartitionWatchInterval: fetchWait,
+		Brokers: cfg.seeds(), MaxWait: fetchWait, PartitionWatchInterval: fetchWait,
 		SessionTimeout: cfg.SessionTimeout, HeartbeatInterval: cfg.SessionTimeout / 10,
 	}
 	if cfg.ReadCommitted {

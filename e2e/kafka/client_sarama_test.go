@@ -66,7 +66,7 @@ func saramaConfig(cfg config) saramastore.Config {
 		cfg.sarama(conf)
 	}
 	return saramastore.Config{
-		Brokers: []string{cfg.Broker}, Topics: cfg.Topics, Client: conf, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
+		Brokers: cfg.seeds(), Topics: cfg.Topics, Client: conf, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
 	}
 }

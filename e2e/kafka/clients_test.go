@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"database/sql"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -51,6 +52,8 @@ type config struct {
 	sarama  func(*sarama.Config)
 	kafkago func(*kafkago.ReaderConfig)
 }
+
+func (cfg config) seeds() []string { return strings.Split(cfg.Broker, ",") }
 
 type login struct{ mechanism, user, password string }
 
@@ -101,7 +104,7 @@ func clientNamed(name string) client {
 const fetchWait = 250 * time.Millisecond
 
 func franzOptions(cfg config) []kgo.Opt {
-	opts := []kgo.Opt{kgo.SeedBrokers(cfg.Broker), kgo.FetchMaxWait(fetchWait)}
+	opts := []kgo.Opt{kgo.SeedBrokers(cfg.seeds()...), kgo.FetchMaxWait(fetchWait)}
 	if cfg.ReadCommitted {
 		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}

@@ -65,22 +65,24 @@ func TestGroupNeitherReadsNorWritesKafkasOwnOffsets(t *testing.T) {
 
 func TestRebalancesLoseAndRepeatNothing(t *testing.T) {
 	type setting struct {
-		cooperative, tx bool
-		workers         int
+		cooperative, newProtocol, tx bool
+		workers                      int
 	}
 	eachCase(t, map[string]setting{
-		"eager":                     {workers: 1},
-		"eager, eight workers":      {workers: 8},
-		"eager, exactly once":       {tx: true},
-		"cooperative":               {cooperative: true, workers: 1},
-		"cooperative, exactly once": {cooperative: true, tx: true},
+		"eager":                      {workers: 1},
+		"eager, eight workers":       {workers: 8},
+		"eager, exactly once":        {tx: true},
+		"cooperative":                {cooperative: true, workers: 1},
+		"cooperative, exactly once":  {cooperative: true, tx: true},
+		"new protocol":               {newProtocol: true, workers: 1},
+		"new protocol, exactly once": {newProtocol: true, tx: true},
 	}, func(s *scene, c setting) {
 		if c.cooperative {
 			s.need(cooperative)
 		}
 		const partitions, first, wave, total = 4, 10, 70, 150
 		s.seed(partitions, first)
-		s.useGroup()
+		s.useProtocol(c.newProtocol)
 		// With no background commit, only a revocation can hand a position over.
 		s.cfg.Cooperative, s.cfg.Workers, s.cfg.Checkpoint.Interval = c.cooperative, c.workers, never
 		start := s.start

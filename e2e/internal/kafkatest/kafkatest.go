@@ -3,6 +3,7 @@
 package kafkatest
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"strconv"
@@ -59,7 +60,7 @@ func (b *Broker) Grow(topic string, total int) {
 // Delete removes a topic.
 func (b *Broker) Delete(topic string) {
 	b.Admin(func(admin *kadm.Client) error {
-		_, err := admin.DeleteTopic(b.t.Context(), topic)
+		_, err := admin.DeleteTopic(context.Background(), topic) // also in a cleanup
 		return err
 	})
 	b.await("the topic is gone", func() bool { return b.Describe(topic).ErrorCode == kerr.UnknownTopicOrPartition.Code })
@@ -81,7 +82,7 @@ func (b *Broker) Describe(topic string) kmsg.MetadataResponseTopic {
 	defer client.Close()
 	req := kmsg.NewPtrMetadataRequest()
 	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
-	resp, err := req.RequestWith(b.t.Context(), client)
+	resp, err := req.RequestWith(context.Background(), client)
 	require.NoError(b.t, err)
 	return resp.Topics[0]
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -30,8 +29,6 @@ var defaults = []kgo.Opt{
 	kgo.FetchMaxWait(defaultFetchWait),
 	// A response is decoded whole, into several times its size.
 	kgo.FetchMaxBytes(8 << 20),
-	// The client asks any broker for metadata, and waits this long for a silent one.
-	kgo.RequestTimeoutOverhead(6 * time.Second),
 	// A partition is fetched only after a metadata update.
 	kgo.MetadataMinAge(100 * time.Millisecond),
 }
@@ -42,14 +39,16 @@ type Source struct {
 	fetcher
 	coordinator
 
-	logins     *loginWatch
-	rankedOnce sync.Once
+	logins *loginWatch
 }
 
 // NewSource makes the client, which connects when it is first used.
 func NewSource(opts []kgo.Opt) (*Source, error) {
 	logins := &loginWatch{}
 	logins.refused, logins.refuse = context.WithCancel(context.Background())
+	dialer := &breaker{}
+	given := opts
+	opts = slices.Concat(opts, dialer.options())
 	client, err := kgo.NewClient(slices.Concat(defaults, opts, []kgo.Opt{
 		// The client must not move by itself, and transaction markers move the position.
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(),
@@ -58,7 +57,7 @@ func NewSource(opts []kgo.Opt) (*Source, error) {
 		kgo.WithHooks(logins),
 	})...)
 	if err == nil {
-		if err = checkOptions(client); err != nil {
+		if err = errors.Join(checkOptions(client), dialer.setUp(client, given)); err != nil {
 			client.Close()
 		}
 	}
@@ -70,7 +69,7 @@ func NewSource(opts []kgo.Opt) (*Source, error) {
 	}
 	s := &Source{Cluster: NewCluster(client), logins: logins}
 	s.fetcher = fetcher{client: client, topics: map[string]*fetchedTopic{}, unread: map[loop.Key]int64{}}
-	s.coordinator.opts, s.coordinator.cluster = slices.Clip(opts), s.Cluster
+	s.coordinator.opts, s.coordinator.cluster = opts, s.Cluster
 	return s, nil
 }
 
@@ -92,7 +91,6 @@ func (s *Source) Close() { s.Cluster.client.Close() }
 
 // Topics is the loop's first question, and so the one that meets a bad login.
 func (s *Source) Topics(ctx context.Context, names []string) (map[string]loop.Topic, error) {
-	s.rankedOnce.Do(func() { s.rankSeeds(ctx) })
 	ctx, refuse := context.WithCancel(ctx)
 	defer refuse()
 	defer context.AfterFunc(s.logins.refused, refuse)()
@@ -101,35 +99,6 @@ func (s *Source) Topics(ctx context.Context, names []string) (map[string]loop.To
 		return nil, loop.Fatal{Err: fmt.Errorf("%w (the broker hangs up on the login)", kerr.SaslAuthenticationFailed)}
 	}
 	return topics, err
-}
-
-// rankSeeds puts the seed first that answers first. A client tries its seeds in
-// order, and waits long for a silent one.
-func (s *Source) rankSeeds(ctx context.Context) {
-	client := s.Cluster.client
-	seeds, _ := client.OptValue(kgo.SeedBrokers).([]string)
-	if len(seeds) < 2 {
-		return
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	answered := make(chan int, len(seeds))
-	for i, seed := range client.SeedBrokers() {
-		go func() {
-			if _, err := metadataRequest(nil).RequestWith(ctx, seed); err != nil {
-				i = -1
-			}
-			answered <- i
-		}()
-	}
-	for range seeds {
-		if i := <-answered; i >= 0 {
-			seeds = slices.Concat(seeds[i:], seeds[:i])
-			s.coordinator.opts = append(s.coordinator.opts, kgo.SeedBrokers(seeds...))
-			_ = client.UpdateSeedBrokers(seeds...) // it has parsed them before
-			return
-		}
-	}
 }
 
 // loginWatch notices a broker that refuses a login by closing the connection. Once
