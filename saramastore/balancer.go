@@ -32,8 +32,8 @@ func (m *memberState) OnNewClient(client *kgo.Client) { m.client = client }
 func balancerOptions(conf *sarama.Config) []kgo.Opt {
 	rebalance := &conf.Consumer.Group.Rebalance
 	strategies := rebalance.GroupStrategies
-	if rebalance.Strategy != nil { //nolint:staticcheck // deprecated, but it still wins in sarama
-		strategies = []sarama.BalanceStrategy{rebalance.Strategy} //nolint:staticcheck // as above
+	if rebalance.Strategy != nil { // deprecated, but it still wins in sarama
+		strategies = []sarama.BalanceStrategy{rebalance.Strategy}
 	}
 	state := &memberState{cooperative: true, configured: conf.Consumer.Group.Member.UserData}
 	var balancers []kgo.GroupBalancer

@@ -49,12 +49,12 @@ func checkedCopy(brokers []string, given *sarama.Config) (*sarama.Config, error)
 
 // clientOptions says in franz-go's terms what conf says, within franz-go's limits.
 func clientOptions(brokers []string, conf *sarama.Config) []kgo.Opt {
-	const longest = math.MaxInt32 * time.Millisecond
+	const longest, longestID = math.MaxInt32 * time.Millisecond, 256
 	fetch, group := &conf.Consumer.Fetch, &conf.Consumer.Group
 	session := clamp(group.Session.Timeout, 100*time.Millisecond, longest)
 	opts := []kgo.Opt{
-		kgo.SeedBrokers(brokers...), kgo.ClientID(conf.ClientID), kgo.MaxVersions(versions(conf)), kgo.DisableClientMetrics(),
-		kgo.Dialer(dialer{conf}.dial),
+		kgo.SeedBrokers(brokers...), kgo.ClientID(conf.ClientID[:min(len(conf.ClientID), longestID)]),
+		kgo.MaxVersions(versions(conf)), kgo.DisableClientMetrics(), kgo.Dialer(dialer{conf}.dial),
 		kgo.FetchMinBytes(fetch.Min), kgo.FetchMaxPartitionBytes(fetch.Default),
 		kgo.FetchMaxWait(clamp(conf.Consumer.MaxWaitTime, 10*time.Millisecond, longest)),
 		kgo.BrokerMaxReadBytes(clamp(max(sarama.MaxResponseSize, fetch.MaxBytes), 64<<20, 1<<30)),
@@ -87,7 +87,8 @@ func clamp[T cmp.Ordered](value, lowest, highest T) T { return min(max(value, lo
 // versions keeps each request to what conf.Version has.
 func versions(conf *sarama.Config) *kversion.Versions {
 	limits := cmp.Or(kversion.FromString(conf.Version.String()), kversion.Stable())
-	if !conf.ApiVersionsRequest {
+	// franz-go sends a SASL handshake only to a broker that has listed it.
+	if !conf.ApiVersionsRequest && !conf.Net.SASL.Enable {
 		limits.SetMaxKeyVersion(kmsg.ApiVersions.Int16(), -1)
 		return limits
 	}
@@ -125,7 +126,7 @@ func (d dialer) dial(ctx context.Context, network, addr string) (net.Conn, error
 func (d dialer) connect(ctx context.Context, network, addr string) (net.Conn, error) {
 	settings := &d.conf.Net
 	if !settings.Proxy.Enable {
-		return (&net.Dialer{KeepAlive: settings.KeepAlive, LocalAddr: settings.LocalAddr}).DialContext(ctx, network, addr)
+		return d.direct().DialContext(ctx, network, addr)
 	}
 	if proxy, ok := settings.Proxy.Dialer.(interface {
 		DialContext(ctx context.Context, network, addr string) (net.Conn, error)
@@ -133,6 +134,10 @@ func (d dialer) connect(ctx context.Context, network, addr string) (net.Conn, er
 		return proxy.DialContext(ctx, network, addr)
 	}
 	return settings.Proxy.Dialer.Dial(network, addr)
+}
+
+func (d dialer) direct() *net.Dialer {
+	return &net.Dialer{KeepAlive: d.conf.Net.KeepAlive, LocalAddr: d.conf.Net.LocalAddr}
 }
 
 // writeLimited has Net.WriteTimeout, where franz-go has one timeout for both ways.

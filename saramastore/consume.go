@@ -36,7 +36,8 @@ type Config struct {
 	// Nor has RackID, since records come from the leader, or Consumer.Fetch.Max,
 	// since no record is skipped for its size. Left at sarama's defaults,
 	// Consumer.Fetch.MaxBytes and Net.ReadTimeout take franzstore's. SASL always
-	// uses the newer handshake, and a message's BlockTimestamp is not filled.
+	// uses the newer handshake, and so ApiVersionsRequest. A message's BlockTimestamp
+	// is not filled.
 	Client *sarama.Config
 
 	// Group shares the partitions among the members of a Kafka consumer group.

@@ -1,6 +1,8 @@
 package saramastore
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -10,7 +12,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
+// interceptedKey finds, in a record's Context, the message as the interceptors left it.
+type interceptedKey struct{}
+
 func message(r *kgo.Record) *sarama.ConsumerMessage {
+	if r.Context != nil {
+		if m, ok := r.Context.Value(interceptedKey{}).(*sarama.ConsumerMessage); ok {
+			return m
+		}
+	}
 	m := &sarama.ConsumerMessage{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Key: r.Key, Value: r.Value}
 	if r.Timestamp.UnixMilli() >= 0 {
 		m.Timestamp = r.Timestamp
@@ -52,12 +62,8 @@ func (in interceptors) OnFetchRecordUnbuffered(r *kgo.Record, polled bool) {
 	for _, interceptor := range in.all {
 		interceptor.OnConsume(m)
 	}
-	r.Key, r.Value, r.Timestamp, r.Headers = m.Key, m.Value, m.Timestamp, nil
-	for _, h := range m.Headers {
-		if h != nil {
-			r.Headers = append(r.Headers, kgo.RecordHeader{Key: string(h.Key), Value: h.Value})
-		}
-	}
+	r.Key, r.Value = m.Key, m.Value // franzstore orders by the one, and counts the memory of both
+	r.Context = context.WithValue(cmp.Or(r.Context, context.Background()), interceptedKey{}, m)
 }
 
 // withKError lets [errors.Is] find sarama's name for a broker's error code.

@@ -78,14 +78,25 @@ func (m gssapi) Authenticate(ctx context.Context, addr string) (sasl.Session, []
 	if !ok {
 		return nil, nil, fmt.Errorf("sarama's Kerberos client is a %T, which is not supported", created)
 	}
+	// franz-go would log in too, but keeps only the text of an error.
+	if err := client.Login(); err != nil {
+		return nil, nil, markRefusal(err)
+	}
 	service := m.conf.ServiceName
 	host, port, _ := net.SplitHostPort(addr)
 	if m.conf.BuildSpn != nil {
 		service, host, _ = strings.Cut(m.conf.BuildSpn(service, host), "/")
 	}
 	session, first, err := kerberos.Auth{Client: &client.Client, Service: service}.AsMechanism().Authenticate(ctx, net.JoinHostPort(host, port))
-	if refusal, ok := errors.AsType[krberror.Krberror](err); ok && refusal.RootCause == krberror.KDCError {
-		err = fmt.Errorf("%w: %w", kerr.SaslAuthenticationFailed, err)
+	return session, first, markRefusal(err)
+}
+
+// markRefusal tells a refused login from a Kerberos server that is out of reach.
+// Without preauthentication, a wrong password shows as a reply that cannot be decrypted.
+func markRefusal(err error) error {
+	failure, _ := errors.AsType[krberror.Krberror](err)
+	if failure.RootCause == krberror.KDCError || failure.RootCause == krberror.DecryptingError {
+		return fmt.Errorf("%w: %w", kerr.SaslAuthenticationFailed, err)
 	}
-	return session, first, err
+	return err
 }
