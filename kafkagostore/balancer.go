@@ -2,6 +2,7 @@ package kafkagostore
 
 import (
 	"log/slog"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -11,12 +12,22 @@ import (
 // balancer is a kafka.GroupBalancer as franz-go's.
 type balancer struct {
 	kafka.GroupBalancer
-	logger *slog.Logger
+	*member
 }
 
-func balancers(own []kafka.GroupBalancer, logger *slog.Logger) (all []kgo.GroupBalancer) {
+// member is what a member's balancers share.
+type member struct {
+	stopping, closed <-chan struct{} // the caller's context, and the client's
+	joinBackoff      time.Duration
+	logger           *slog.Logger
+}
+
+// OnNewClient implements kgo.HookNewClient. The group's client is made last.
+func (m *member) OnNewClient(client *kgo.Client) { m.closed = client.Context().Done() }
+
+func balancers(own []kafka.GroupBalancer, self *member) (all []kgo.GroupBalancer) {
 	for _, b := range own {
-		all = append(all, balancer{b, logger})
+		all = append(all, balancer{b, self})
 	}
 	return all
 }
@@ -26,11 +37,26 @@ func (balancer) IsCooperative() bool { return false }
 // JoinGroupMetadata writes version 0, since a leader on kafka-go refuses any field
 // after the user data.
 func (b balancer) JoinGroupMetadata(topics []string, _ map[string][]int32, _ int32) []byte {
-	data, err := b.UserData()
-	if err != nil {
-		b.logger.Warn("offsetstore: a balancer has no user data; joining without", "balancer", b.ProtocolName(), "error", err)
+	return (&kmsg.ConsumerMemberMetadata{Topics: topics, UserData: b.awaitUserData()}).AppendTo(nil)
+}
+
+// awaitUserData holds back the join, which franz-go gives a balancer no way to fail.
+// Without the data, the leader would plan wrongly.
+func (b balancer) awaitUserData() []byte {
+	for {
+		data, err := b.UserData()
+		if err == nil {
+			return data
+		}
+		b.logger.Warn("offsetstore: cannot join the group without a balancer's user data; still trying", "balancer", b.ProtocolName(), "error", err)
+		select {
+		case <-time.After(b.joinBackoff):
+		case <-b.stopping:
+			return nil
+		case <-b.closed:
+			return nil
+		}
 	}
-	return (&kmsg.ConsumerMemberMetadata{Topics: topics, UserData: data}).AppendTo(nil)
 }
 
 func (balancer) ParseSyncAssignment(data []byte) (map[string][]int32, error) {

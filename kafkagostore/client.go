@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -33,14 +34,15 @@ func clientOptions(ctx context.Context, cfg kafka.ReaderConfig, logger *slog.Log
 	session := max(group.SessionTimeout, 100*time.Millisecond)
 	watch := clamp(group.PartitionWatchInterval, 10*time.Millisecond, time.Hour)
 	maxBytes := int32(min(cfg.MaxBytes, 1<<30))
+	const longestID = 256
+	id := cmp.Or(cfg.Dialer.ClientID, kafka.DefaultClientID)
+	retries := &backoff{shortest: cfg.ReadBackoffMin, longest: cfg.ReadBackoffMax, join: group.JoinGroupBackoff}
+	self := &member{stopping: ctx.Done(), joinBackoff: group.JoinGroupBackoff, logger: logger}
 	opts := []kgo.Opt{
-		kgo.SeedBrokers(cfg.Brokers...), kgo.ClientID(cmp.Or(cfg.Dialer.ClientID, kafka.DefaultClientID)), kgo.DisableClientMetrics(),
+		kgo.SeedBrokers(cfg.Brokers...), kgo.ClientID(id[:min(len(id), longestID)]), kgo.DisableClientMetrics(),
 		kgo.Dialer(dialer{cfg.Dialer}.dial), kgo.WithLogger(loggers{cfg.Logger, cfg.ErrorLogger}),
 		kgo.FetchMinBytes(int32(cfg.MinBytes)), kgo.FetchMaxPartitionBytes(maxBytes), kgo.BrokerMaxReadBytes(1 << 30),
-		kgo.RetryBackoffFn(func(failures int) time.Duration {
-			return time.Duration(min(math.Ldexp(float64(cfg.ReadBackoffMin), failures-1), float64(cfg.ReadBackoffMax)))
-		}),
-		kgo.Balancers(balancers(group.GroupBalancers, logger)...), kgo.WithHooks(joinBackoff{ctx, group.JoinGroupBackoff}),
+		kgo.RetryBackoffFn(retries.pause), kgo.Balancers(balancers(group.GroupBalancers, self)...), kgo.WithHooks(retries, self),
 		kgo.SessionTimeout(session), kgo.HeartbeatInterval(min(group.HeartbeatInterval, session)),
 		kgo.RebalanceTimeout(max(group.RebalanceTimeout, 100*time.Millisecond)),
 		kgo.MetadataMaxAge(watch), kgo.MetadataMinAge(min(watch, 250*time.Millisecond)),
@@ -58,7 +60,7 @@ func clientOptions(ctx context.Context, cfg kafka.ReaderConfig, logger *slog.Log
 		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
 	if cfg.Dialer.SASLMechanism != nil {
-		opts = append(opts, kgo.SASL(mechanism{cfg.Dialer.SASLMechanism}))
+		opts = append(opts, kgo.SASL(mechanism{dialer{cfg.Dialer}}))
 	}
 	return opts, nil
 }
@@ -91,18 +93,23 @@ func check(cfg kafka.ReaderConfig) error {
 	return nil
 }
 
-// joinBackoff holds the member back after an error of its group.
-type joinBackoff struct {
-	ctx   context.Context
-	pause time.Duration
+// backoff chooses franz-go's pause after a failure, which is one setting for fetches
+// and joins. A member whose group has failed has nothing to fetch, so until it may
+// rejoin, every pause lasts that long.
+type backoff struct {
+	shortest, longest, join time.Duration
+	rejoinAt                atomic.Pointer[time.Time]
 }
 
 // OnGroupManageError implements kgo.HookGroupManageError.
-func (b joinBackoff) OnGroupManageError(error) {
-	select {
-	case <-time.After(b.pause):
-	case <-b.ctx.Done():
+func (b *backoff) OnGroupManageError(error) { b.rejoinAt.Store(new(time.Now().Add(b.join))) }
+
+func (b *backoff) pause(failures int) time.Duration {
+	pause := time.Duration(min(math.Ldexp(float64(b.shortest), failures-1), float64(b.longest)))
+	if at := b.rejoinAt.Load(); at != nil {
+		return max(pause, time.Until(*at))
 	}
+	return pause
 }
 
 // loggers gives franz-go's log to kafka-go's, of which either may be nil.
