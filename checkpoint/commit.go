@@ -116,7 +116,15 @@ func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share boo
 	for _, q := range queue {
 		all = append(all, q.todo...)
 	}
-	w, _ := c.startWrite(ctx, all, true)
+	// Not under ctx, whose end must not fail the others.
+	shared, cancel := context.WithTimeout(c.life, storeTimeout)
+	w, _ := c.startWrite(shared, all, true)
+	go func() {
+		defer cancel()
+		if w != nil {
+			<-w.landed
+		}
+	}()
 	for _, q := range queue {
 		q.taken <- w
 	}

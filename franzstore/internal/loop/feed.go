@@ -35,6 +35,7 @@ type feed struct {
 	mu             sync.Mutex
 	opened, closed []*reader // changes that the Fetcher has yet to hear of
 	resumed        []*reader
+	gathering      int // while above 0, the opened wait
 	stopPoll       context.CancelFunc
 	held           int       // the memory that readers hold, apart from the paused
 	heldPaused     int       // and that the paused hold
@@ -91,13 +92,16 @@ func (f *feed) applyChanges(stopPoll context.CancelFunc) {
 			removed = append(removed, key)
 		}
 	}
-	for _, r := range f.opened {
-		if !r.closed {
-			f.readers[KeyOf(r.start)] = r
-			starts = append(starts, r.start)
+	if f.gathering == 0 {
+		for _, r := range f.opened {
+			if !r.closed {
+				f.readers[KeyOf(r.start)] = r
+				starts = append(starts, r.start)
+			}
 		}
+		f.opened = nil
 	}
-	f.opened, f.closed, f.resumed, f.stopPoll = nil, nil, nil, stopPoll
+	f.closed, f.resumed, f.stopPoll = nil, nil, stopPoll
 	f.mu.Unlock()
 
 	if len(removed) > 0 {
@@ -227,8 +231,23 @@ func (f *feed) open(start offsetstore.Position) *reader {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.opened = append(f.opened, r)
-	f.stopPoll()
+	if f.gathering == 0 {
+		f.stopPoll()
+	}
 	return r
+}
+
+// gather holds back the readers that are opened, until release is first called.
+func (f *feed) gather() (release func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.gathering++
+	return sync.OnceFunc(func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.gathering--
+		f.stopPoll()
+	})
 }
 
 // take returns the next fetch, whose size the caller must release.

@@ -31,18 +31,14 @@ type partition struct {
 	brokenTransactions int // since the last that committed
 }
 
-// arrival is partitions that came together. None delivers until each has had a try
-// at its position, so that a bad one stops the consumer before any record is handled.
-type arrival struct {
-	atStart bool // a failing store is then an error at once
-	untried atomic.Int64
-	ready   chan struct{}
-}
-
-// arrivalPatience keeps a partition whose broker is slow from holding up the others.
+// arrivalPatience keeps a partition whose broker is slow from holding up those that
+// came with it.
 const arrivalPatience = 2 * time.Second
 
-// startPartitions passes over those that are running.
+// startPartitions passes over those that are running. None is fetched until each has
+// had a try at its position. So a bad one stops the consumer before any record is
+// handled, and the first fetch has them all. atStart makes a failing store an error
+// at once.
 func (l *loop) startPartitions(keys []Key, atStart bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -50,9 +46,9 @@ func (l *loop) startPartitions(keys []Key, atStart bool) {
 	if l.ctx.Err() != nil || len(keys) == 0 {
 		return
 	}
-	a := &arrival{atStart: atStart, ready: make(chan struct{})}
-	a.untried.Store(int64(len(keys)))
-	release := sync.OnceFunc(func() { close(a.ready) })
+	var untried atomic.Int64
+	untried.Store(int64(len(keys)))
+	release := l.feed.gather()
 	timer := time.AfterFunc(arrivalPatience, release)
 	for _, key := range keys {
 		p := &partition{Key: key, done: make(chan struct{})}
@@ -62,19 +58,19 @@ func (l *loop) startPartitions(keys []Key, atStart bool) {
 		go func() {
 			defer close(p.done)
 			tried := sync.OnceFunc(func() {
-				if a.untried.Add(-1) == 0 {
+				if untried.Add(-1) == 0 {
 					timer.Stop()
 					release()
 				}
 			})
 			defer tried()
-			l.repeatRuns(p, a, tried)
+			l.repeatRuns(p, atStart, tried)
 		}()
 	}
 }
 
 // repeatRuns goes on until the partition is taken away or the loop has to fail.
-func (l *loop) repeatRuns(p *partition, a *arrival, tried func()) {
+func (l *loop) repeatRuns(p *partition, atStart bool, tried func()) {
 	var pause backoff
 	var storeDown time.Time // since when the store has been failing
 	for first := true; ; first = false {
@@ -83,7 +79,7 @@ func (l *loop) repeatRuns(p *partition, a *arrival, tried func()) {
 		if assigned {
 			tried()
 			from := r.part.Next()
-			err = r.consume(a.ready)
+			err = r.consume()
 			if r.part.Next() != from {
 				storeDown = time.Time{}
 			}
@@ -111,7 +107,7 @@ func (l *loop) repeatRuns(p *partition, a *arrival, tried func()) {
 		case fenced && l.cfg.Group != "":
 			storeDown = time.Time{}
 			l.log.warn("another member or an operator wrote a position; resuming from the store if the partition is still ours", p.Topic, err)
-		case fenced, isPermanent(err), storeFailed && (first && a.atStart && !assigned || time.Since(storeDown) > l.patience):
+		case fenced, isPermanent(err), storeFailed && (first && atStart && !assigned || time.Since(storeDown) > l.patience):
 			l.fail(err)
 			return
 		case storeFailed:

@@ -38,25 +38,19 @@ func (l *loop) newRun(p *partition, part *checkpoint.Partition, bounds checkpoin
 	r := &run{l: l, Key: p.Key, part: part, topicID: bounds.TopicID, next: part.Next(), end: bounds.End, partition: p, began: time.Now()}
 	r.ctx, r.interrupt = context.WithCancelCause(p.untilLost)
 	l.delivery.begin(r)
+	start := offsetstore.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.next, TopicID: r.topicID, Epoch: l.store.position(r.Key).Epoch}
+	l.mirror.note(start)
+	r.reader = l.feed.open(start)
 	p.run.Store(r)
 	return r
 }
 
 // consume returns why the run has ended, once none of its handlers is running.
-func (r *run) consume(ready <-chan struct{}) error {
+func (r *run) consume() error {
 	// Deferred, since a handler may end this goroutine.
 	defer r.flight.close()
 	defer r.interrupt(nil)
-	select {
-	case <-ready:
-	case <-r.ctx.Done():
-		return context.Cause(r.ctx)
-	}
-	start := offsetstore.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.next, TopicID: r.topicID, Epoch: r.l.store.position(r.Key).Epoch}
-	r.l.mirror.note(start)
-	r.reader = r.l.feed.open(start)
 	defer r.reader.close()
-
 	for {
 		f, err := r.read()
 		if err == nil {
