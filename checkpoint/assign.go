@@ -53,8 +53,6 @@ func (c *Checkpointer) assign(ctx context.Context, k key, log BoundsFunc, onMiss
 // register makes p the holder of its key. It waits for an earlier holder's
 // write, which could otherwise land after p has read or written the position.
 func (c *Checkpointer) register(ctx context.Context, p *Partition) error {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
 	for {
 		c.mu.Lock()
 		closing, old := c.closing, c.parts[p.key]
@@ -74,7 +72,10 @@ func (c *Checkpointer) register(ctx context.Context, p *Partition) error {
 		if !released {
 			return fmt.Errorf("%w: it is assigned already; Revoke or Lose it first", offsetstore.ErrInvalid)
 		}
-		if err := wait(ctx, writing); err != nil {
+		patience, cancel := context.WithTimeout(ctx, storeTimeout)
+		err := wait(patience, writing)
+		cancel()
+		if err != nil {
 			return err
 		}
 	}
