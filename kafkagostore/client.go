@@ -16,7 +16,7 @@ import (
 
 // clientOptions says in franz-go's terms what cfg says, within franz-go's limits.
 func clientOptions(ctx context.Context, cfg kafka.ReaderConfig, logger *slog.Logger) ([]kgo.Opt, error) {
-	// Left at zero, MaxWait and ReadBatchTimeout yield to franzstore's defaults.
+	// Left at zero, MaxWait yields to franzstore's default. That of ReadBatchTimeout is the same.
 	cfg.Dialer = cmp.Or(cfg.Dialer, kafka.DefaultDialer)
 	cfg.MinBytes = cmp.Or(cfg.MinBytes, 1)
 	cfg.MaxBytes = cmp.Or(cfg.MaxBytes, 1e6)

@@ -54,21 +54,17 @@ func clientOptions(brokers []string, conf *sarama.Config) []kgo.Opt {
 	session := clamp(group.Session.Timeout, 100*time.Millisecond, longest)
 	opts := []kgo.Opt{
 		kgo.SeedBrokers(brokers...), kgo.ClientID(conf.ClientID[:min(len(conf.ClientID), longestID)]),
-		kgo.MaxVersions(versions(conf)), kgo.DisableClientMetrics(), kgo.Dialer(dialer{conf}.dial),
+		kgo.MaxVersions(versions(conf)), kgo.DisableClientMetrics(), kgo.Dialer(dialer{conf}.dial), kgo.RequestTimeoutOverhead(clamp(conf.Net.ReadTimeout, 100*time.Millisecond, 15*time.Minute)),
 		kgo.FetchMinBytes(fetch.Min), kgo.FetchMaxPartitionBytes(fetch.Default),
 		kgo.FetchMaxWait(clamp(conf.Consumer.MaxWaitTime, 10*time.Millisecond, longest)),
 		kgo.BrokerMaxReadBytes(clamp(max(sarama.MaxResponseSize, fetch.MaxBytes), 64<<20, 1<<30)),
 		kgo.SessionTimeout(session), kgo.HeartbeatInterval(min(group.Heartbeat.Interval, session)),
 		kgo.RebalanceTimeout(clamp(group.Rebalance.Timeout, 100*time.Millisecond, longest)),
 	}
-	// Left as they are, these two yield to franzstore's defaults, which bound its
-	// memory and its wait for a silent broker.
+	// Left as it is, this yields to franzstore's default, which bounds its memory.
 	standard := sarama.NewConfig()
 	if fetch.MaxBytes != standard.Consumer.Fetch.MaxBytes || fetch.Default > standard.Consumer.Fetch.Default {
 		opts = append(opts, kgo.FetchMaxBytes(min(fetch.MaxBytes, 1<<30)))
-	}
-	if conf.Net.ReadTimeout != standard.Net.ReadTimeout {
-		opts = append(opts, kgo.RequestTimeoutOverhead(clamp(conf.Net.ReadTimeout, 100*time.Millisecond, 15*time.Minute)))
 	}
 	if conf.Consumer.IsolationLevel == sarama.ReadCommitted {
 		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))

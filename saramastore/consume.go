@@ -34,8 +34,8 @@ type Config struct {
 	//
 	// Metadata, Consumer.Offsets and the settings for retries have no effect.
 	// Nor has RackID, since records come from the leader, or Consumer.Fetch.Max,
-	// since no record is skipped for its size. Left at sarama's defaults,
-	// Consumer.Fetch.MaxBytes and Net.ReadTimeout take franzstore's. SASL always
+	// since no record is skipped for its size. Left at sarama's default,
+	// Consumer.Fetch.MaxBytes takes franzstore's. SASL always
 	// uses the newer handshake, and so ApiVersionsRequest. A message's BlockTimestamp
 	// is not filled.
 	Client *sarama.Config

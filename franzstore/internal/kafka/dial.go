@@ -22,6 +22,8 @@ type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error
 // its broker's patience. If it does not, dials there fail at once for a while, and
 // the patience doubles, so that a broker which is only slow gets through.
 type breaker struct {
+	given   []kgo.Opt // the caller's options
+	err     error     // of setUp
 	connect dialFunc
 	exempt  bool // the first request may be a long poll
 
@@ -39,15 +41,25 @@ const firstPatience, longestPatience = 2 * time.Second, 16 * time.Second
 var errSilent = errors.New("the broker accepts connections and does not answer")
 
 // options come after the caller's, whose way to dial they wrap.
-func (b *breaker) options() []kgo.Opt { return []kgo.Opt{kgo.DialTLSConfig(nil), kgo.Dialer(b.dial)} }
+func (b *breaker) options() []kgo.Opt {
+	return []kgo.Opt{kgo.DialTLSConfig(nil), kgo.Dialer(b.dial), kgo.WithHooks(b)}
+}
 
-// setUp takes the way to dial from opts, which client was made from. Only a client
-// can tell that. It is made without the other options, whose hooks and logins would
-// take it for the real one.
-func (b *breaker) setUp(client *kgo.Client, opts []kgo.Opt) error {
+// OnNewClient implements kgo.HookNewClient, which comes before the client's first
+// dial. A group's second client shares what the first has set up.
+func (b *breaker) OnNewClient(client *kgo.Client) {
+	if b.brokers == nil {
+		b.brokers = map[string]*brokerHealth{}
+		b.err = b.setUp(client)
+	}
+}
+
+// setUp finds the caller's way to dial, which only a client can tell. That one is made
+// without the other options, whose hooks and logins would take it for the real one.
+func (b *breaker) setUp(client *kgo.Client) error {
 	timeout, _ := client.OptValue(kgo.DialTimeout).(time.Duration)
 	dialing := []kgo.Opt{kgo.DialTimeout(timeout)}
-	for _, opt := range opts {
+	for _, opt := range b.given {
 		// The two ways to dial exclude each other, and nothing else.
 		if kgo.ValidateOpts(opt) == nil && (kgo.ValidateOpts(opt, kgo.DialTLS()) != nil || kgo.ValidateOpts(opt, kgo.Dialer(b.dial)) != nil) {
 			dialing = append(dialing, opt)
@@ -62,7 +74,6 @@ func (b *breaker) setUp(client *kgo.Client, opts []kgo.Opt) error {
 
 	versions, _ := client.OptValue(kgo.MaxVersions).(*kversion.Versions)
 	b.exempt = versions != nil && !versions.HasKey(kmsg.ApiVersions.Int16())
-	b.brokers = map[string]*brokerHealth{}
 	if seeds, _ := client.OptValue(kgo.SeedBrokers).([]string); len(seeds) > 1 {
 		for _, seed := range seeds {
 			b.brokers[seed] = &brokerHealth{patience: firstPatience}
@@ -72,6 +83,9 @@ func (b *breaker) setUp(client *kgo.Client, opts []kgo.Opt) error {
 }
 
 func (b *breaker) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	if b.err != nil {
+		return nil, b.err
+	}
 	b.mu.Lock()
 	health := b.brokers[addr]
 	if health == nil {

@@ -46,8 +46,7 @@ type Source struct {
 func NewSource(opts []kgo.Opt) (*Source, error) {
 	logins := &loginWatch{}
 	logins.refused, logins.refuse = context.WithCancel(context.Background())
-	dialer := &breaker{}
-	given := opts
+	dialer := &breaker{given: opts}
 	opts = slices.Concat(opts, dialer.options())
 	client, err := kgo.NewClient(slices.Concat(defaults, opts, []kgo.Opt{
 		// The client must not move by itself, and transaction markers move the position.
@@ -57,7 +56,7 @@ func NewSource(opts []kgo.Opt) (*Source, error) {
 		kgo.WithHooks(logins),
 	})...)
 	if err == nil {
-		if err = errors.Join(checkOptions(client), dialer.setUp(client, given)); err != nil {
+		if err = errors.Join(checkOptions(client), dialer.err); err != nil {
 			client.Close()
 		}
 	}
