@@ -8,6 +8,7 @@ import (
 	"io"
 	"sync/atomic"
 
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -54,7 +55,7 @@ func (a *adapter) Commit(ctx context.Context, positions ...Position) error {
 		return err
 	}
 	var errs []error
-	for _, p := range valid.LastWins(positions) {
+	for _, p := range core.LastWins(positions) {
 		err := ctx.Err()
 		if err == nil {
 			err = a.inner.Save(p.Topic, p.Partition, p.Offset)
@@ -63,7 +64,7 @@ func (a *adapter) Commit(ctx context.Context, positions ...Position) error {
 			errs = append(errs, wrapOnce("save", p.Topic, p.Partition, err))
 		}
 	}
-	return valid.Join(errs)
+	return core.Join(errs)
 }
 
 func (a *adapter) List(ctx context.Context) ([]Position, error) {

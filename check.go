@@ -2,8 +2,8 @@ package offsetstore
 
 import (
 	"context"
-	"fmt"
 
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -20,21 +20,15 @@ func usable(ctx context.Context, closed bool) error {
 // checkBatch returns the error for a Commit that must write nothing: because of
 // refusal, if that is not nil, or because a position is invalid.
 func checkBatch(positions []Position, refusal error, wrap func(Position, error) error) error {
-	switch {
-	case refusal == nil:
-		return valid.Batch(positions, wrap)
-	case len(positions) == 1:
-		return wrap(positions[0], refusal)
+	if refusal != nil {
+		return core.WrapBatch(positions, refusal, wrap)
 	}
-	return fmt.Errorf("offsetstore: save %d positions: %w", len(positions), refusal)
+	return valid.Batch(positions, wrap)
 }
 
 // newError wraps err in an *Error, unless it is nil.
 func newError(op, topic string, partition int32, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &Error{Op: op, Topic: topic, Partition: partition, Err: err}
+	return core.Wrap[Error](op, topic, partition, "", err)
 }
 
 func saveError(p Position, err error) error { return newError("save", p.Topic, p.Partition, err) }

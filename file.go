@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/disk"
 	"github.com/offsetstore/offsetstore/internal/offsetfile"
 	"github.com/offsetstore/offsetstore/internal/option"
@@ -70,7 +71,7 @@ func (s *FileStore) Commit(ctx context.Context, positions ...Position) error {
 	if err := checkBatch(positions, s.canWrite(ctx), fail); err != nil {
 		return err
 	}
-	positions = valid.LastWins(positions)
+	positions = core.LastWins(positions)
 	topics := s.prepare(ctx, positions)
 	for _, p := range positions {
 		// Whether the file system can hold a name shows only now.
@@ -106,7 +107,7 @@ func (s *FileStore) Commit(ctx context.Context, positions ...Position) error {
 			errs[i] = fail(positions[i], errs[i])
 		}
 	})
-	return valid.Join(errs)
+	return core.Join(errs)
 }
 
 // Get is [FileStore.Load] with the topic ID and the metadata.
@@ -173,8 +174,8 @@ func (s *FileStore) List(ctx context.Context) (positions []Position, err error) 
 	if err != nil {
 		errs = append(errs, fmt.Errorf("offsetstore: list %s: %w", s.dir.Path, err))
 	}
-	valid.Sort(positions)
-	return positions, valid.Join(errs)
+	core.Sort(positions)
+	return positions, core.Join(errs)
 }
 
 // Delete removes the partition's file durably, also a corrupt one.

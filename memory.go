@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -15,13 +16,8 @@ import (
 // stores do, commits a batch all-or-nothing, and keeps nothing after Close.
 type MemoryStore struct {
 	mu        sync.RWMutex
-	positions map[memoryKey]Position
+	positions map[core.Key]Position
 	closed    bool
-}
-
-type memoryKey struct {
-	topic     string
-	partition int32
 }
 
 var _ Store = (*MemoryStore)(nil)
@@ -46,7 +42,7 @@ func (s *MemoryStore) Get(ctx context.Context, topic string, partition int32) (*
 	if err := cmp.Or(usable(ctx, s.closed), valid.Key(topic, partition)); err != nil {
 		return nil, newError("load", topic, partition, err)
 	}
-	if p, ok := s.positions[memoryKey{topic, partition}]; ok {
+	if p, ok := s.positions[core.Key{Topic: topic, Partition: partition}]; ok {
 		return &p, nil
 	}
 	return nil, nil
@@ -60,11 +56,11 @@ func (s *MemoryStore) Commit(ctx context.Context, positions ...Position) error {
 		return err
 	}
 	if s.positions == nil {
-		s.positions = map[memoryKey]Position{}
+		s.positions = map[core.Key]Position{}
 	}
 	for _, p := range positions {
-		p.Token, p.Epoch = 0, valid.EpochAt(p.Offset, p.Epoch)
-		s.positions[memoryKey{p.Topic, p.Partition}] = p
+		p.Token, p.Epoch = 0, core.EpochAt(p.Offset, p.Epoch)
+		s.positions[core.Key{Topic: p.Topic, Partition: p.Partition}] = p
 	}
 	return nil
 }
@@ -77,7 +73,7 @@ func (s *MemoryStore) List(ctx context.Context) ([]Position, error) {
 		return nil, fmt.Errorf("offsetstore: list: %w", err)
 	}
 	positions := slices.Collect(maps.Values(s.positions))
-	valid.Sort(positions)
+	core.Sort(positions)
 	return positions, nil
 }
 
@@ -88,7 +84,7 @@ func (s *MemoryStore) Delete(ctx context.Context, topic string, partition int32)
 	if err := cmp.Or(usable(ctx, s.closed), valid.Key(topic, partition)); err != nil {
 		return newError("delete", topic, partition, err)
 	}
-	delete(s.positions, memoryKey{topic, partition})
+	delete(s.positions, core.Key{Topic: topic, Partition: partition})
 	return nil
 }
 

@@ -12,10 +12,9 @@ package offsetstore
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
-	"github.com/offsetstore/offsetstore/internal/disk"
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -109,20 +108,20 @@ type Claimer interface {
 // The causes that callers can test for with [errors.Is].
 var (
 	// ErrInvalid means that an argument is out of bounds. Nothing was written.
-	ErrInvalid = valid.Err
+	ErrInvalid = core.ErrInvalid
 	// ErrCorrupt means that something is stored but cannot be understood.
-	ErrCorrupt = errors.New("corrupt data")
+	ErrCorrupt = core.ErrCorrupt
 	// ErrLocked means that another writer keeps this one out.
-	ErrLocked = disk.ErrLocked
+	ErrLocked = core.ErrLocked
 	// ErrReadOnly means that a store opened with [ReadOnly] was written to.
-	ErrReadOnly = errors.New("store is read-only")
+	ErrReadOnly = core.ErrReadOnly
 	// ErrClosed means that a store was used after Close.
-	ErrClosed = errors.New("store is closed")
+	ErrClosed = core.ErrClosed
 	// ErrBroken means that this open store takes no more writes, however often
 	// they are tried: close it and open it again.
-	ErrBroken = disk.ErrBroken
+	ErrBroken = core.ErrBroken
 	// ErrFenced means that a write carried a token that is not the latest.
-	ErrFenced = errors.New("fenced: the claim on this partition has ended")
+	ErrFenced = core.ErrFenced
 )
 
 // Error is one partition's failure. A batch joins several with [errors.Join].

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -19,19 +20,19 @@ import (
 //
 // A partition that is assigned already must be revoked or lost first.
 func (c *Checkpointer) Assign(ctx context.Context, topic string, partition int32, log BoundsFunc) (*Partition, error) {
-	return c.assign(ctx, key{topic, partition}, log, c.cfg.OnMissing)
+	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, c.cfg.OnMissing)
 }
 
 // AssignNew is Assign for a partition that was created while the consumer ran.
 // With nothing stored it starts at its beginning, whatever OnMissing says: all
 // its records came after the consumer's start.
 func (c *Checkpointer) AssignNew(ctx context.Context, topic string, partition int32, log BoundsFunc) (*Partition, error) {
-	return c.assign(ctx, key{topic, partition}, log, Earliest)
+	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, Earliest)
 }
 
-func (c *Checkpointer) assign(ctx context.Context, k key, log BoundsFunc, onMissing Reset) (*Partition, error) {
+func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, onMissing Reset) (*Partition, error) {
 	p := &Partition{c: c, key: k}
-	if err := valid.Key(k.topic, k.partition); err != nil {
+	if err := valid.Key(k.Topic, k.Partition); err != nil {
 		return nil, p.fail("assign", err)
 	}
 	if err := c.register(ctx, p); err != nil {
@@ -110,10 +111,10 @@ func (p *Partition) read(ctx context.Context) (*offsetstore.Position, int64, err
 	go func() {
 		defer close(done)
 		if !claims {
-			stored, err = p.c.store.Get(ctx, p.topic, p.partition)
+			stored, err = p.c.store.Get(ctx, p.key.Topic, p.key.Partition)
 			return
 		}
-		stored, token, err = claimer.Claim(ctx, p.topic, p.partition)
+		stored, token, err = claimer.Claim(ctx, p.key.Topic, p.key.Partition)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.writing = nil; p.released {

@@ -20,7 +20,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/internal/valid"
+	"github.com/offsetstore/offsetstore/internal/core"
 )
 
 // Config says when to commit and where to start. The zero value is
@@ -104,16 +104,11 @@ type Checkpointer struct {
 
 	// A Partition's mu may be held when mu is taken, never the other way round.
 	mu      sync.Mutex
-	parts   map[key]*Partition // with those that have ended and still have a write in flight
-	dirty   []*Partition       // those that may differ from the store
-	queue   []*queued          // flushes that wait for a place in writes
+	parts   map[core.Key]*Partition // with those that have ended and still have a write in flight
+	dirty   []*Partition            // those that may differ from the store
+	queue   []*queued               // flushes that wait for a place in writes
 	closing bool
 	stats   Stats
-}
-
-type key struct {
-	topic     string
-	partition int32
 }
 
 // New returns a Checkpointer, which must be closed. A store with only Load and
@@ -128,7 +123,7 @@ func New(store offsetstore.Store, cfg Config) (*Checkpointer, error) {
 	cfg.OnOutOfRange = cmp.Or(cfg.OnOutOfRange, Fail)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 
-	c := &Checkpointer{store: store, cfg: cfg, parts: map[key]*Partition{}, due: make(chan struct{}, 1), failed: make(chan struct{}, 1)}
+	c := &Checkpointer{store: store, cfg: cfg, parts: map[core.Key]*Partition{}, due: make(chan struct{}, 1), failed: make(chan struct{}, 1)}
 	c.reads, c.writes = make(chan struct{}, maxReads), make(chan struct{}, maxWrites)
 	c.life, c.cancel = context.WithCancel(context.Background())
 	c.tasks.Go(c.background)
@@ -202,12 +197,12 @@ func (c *Checkpointer) Revoke(ctx context.Context, parts ...*Partition) error {
 		p.end(ErrRevoked)
 	}
 	var failure error
-	for pause := firstRetry; ; pause = min(2*pause, time.Second) {
+	for pause := (core.Backoff{Shortest: firstRetry, Longest: time.Second}); ; {
 		_, err := c.write(ctx, parts)
 		if err == nil || failure == nil || ctx.Err() == nil {
 			failure = err // the end of ctx says less than the failure before it
 		}
-		if err == nil || isPermanent(err) || !sleep(ctx, pause) {
+		if err == nil || isPermanent(err) || !pause.Sleep(ctx) {
 			break
 		}
 	}
@@ -217,7 +212,7 @@ func (c *Checkpointer) Revoke(ctx context.Context, parts ...*Partition) error {
 			errs = append(errs, err)
 		}
 	}
-	return letGo(parts, valid.Join(errs))
+	return letGo(parts, core.Join(errs))
 }
 
 // isPermanent reports whether a write that failed with err would fail again.

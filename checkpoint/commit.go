@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/internal/valid"
+	"github.com/offsetstore/offsetstore/internal/core"
 )
 
 // A partition has at most one write in flight, and a write carries the newest
@@ -24,7 +25,7 @@ type pending struct {
 // lost meanwhile.
 func (c *Checkpointer) flush(ctx context.Context, parts ...*Partition) error {
 	abandoned, err := c.write(ctx, parts)
-	return valid.Join(slices.Insert(abandoned, 0, err))
+	return core.Join(slices.Insert(abandoned, 0, err))
 }
 
 // write is flush with the errors of the partitions that have ended for good apart
@@ -218,7 +219,7 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 
 // settle gives the write's result to its partitions.
 func (w *write) settle() {
-	fenced := map[key]error{}
+	fenced := map[core.Key]error{}
 	collectFenced(w.err, fenced)
 	if only := w.parts[0].p.key; len(w.parts) == 1 && fenced[only] == nil && errors.Is(w.err, offsetstore.ErrFenced) {
 		fenced[only] = w.err
@@ -247,11 +248,11 @@ func (w *write) settle() {
 }
 
 // collectFenced finds the partitions that err names as fenced.
-func collectFenced(err error, into map[key]error) {
+func collectFenced(err error, into map[core.Key]error) {
 	switch err := err.(type) { //nolint:errorlint // walks the tree itself, to find every match
 	case *offsetstore.Error:
 		if errors.Is(err, offsetstore.ErrFenced) {
-			into[key{err.Topic, err.Partition}] = err.Err
+			into[core.Key{Topic: err.Topic, Partition: err.Partition}] = err.Err
 		}
 	case interface{ Unwrap() error }:
 		collectFenced(err.Unwrap(), into)
@@ -270,18 +271,19 @@ func (c *Checkpointer) background() {
 		defer ticker.Stop()
 		tick = ticker.C
 	}
-	for pause := time.Duration(0); ; {
-		if pause == 0 {
+	var retry *core.Backoff // nil while all is well
+	for {
+		if retry == nil {
 			select {
 			case <-tick:
 			case <-c.due:
 			case <-c.failed:
-				pause = firstRetry
+				retry = newRetry()
 			case <-c.life.Done():
 				return
 			}
 		}
-		if pause > 0 && !sleep(c.life, pause) {
+		if retry != nil && !retry.Sleep(c.life) {
 			return
 		}
 		dirty, err := c.changedPartitions()
@@ -294,13 +296,15 @@ func (c *Checkpointer) background() {
 		case <-c.failed:
 		default:
 			if err == nil {
-				pause = 0
+				retry = nil
 				continue
 			}
 		}
-		pause = min(max(2*pause, firstRetry), slowestRetry)
+		retry = cmp.Or(retry, newRetry())
 	}
 }
+
+func newRetry() *core.Backoff { return &core.Backoff{Shortest: firstRetry, Longest: slowestRetry} }
 
 var errNoAnswer = errors.New("checkpoint: gave up waiting for the store, so what it holds is unknown")
 
@@ -316,16 +320,6 @@ func wait(ctx context.Context, done <-chan struct{}) error {
 		return nil
 	case <-ctx.Done():
 		return noAnswer(ctx)
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -17,8 +18,8 @@ import (
 // Its methods are safe for concurrent use. Track, Process and Advance state the
 // order of delivery, so one goroutine should call them.
 type Partition struct {
-	c *Checkpointer
-	key
+	c   *Checkpointer
+	key core.Key
 
 	mu        sync.Mutex
 	window    window
@@ -60,7 +61,7 @@ func valueOf(p offsetstore.Position) value { return value{p.Offset, p.TopicID, p
 // position is what the store is given for v. It needs p.mu.
 func (p *Partition) position(v value) offsetstore.Position {
 	return offsetstore.Position{
-		Topic: p.topic, Partition: p.partition, Offset: v.offset, TopicID: v.topicID, Metadata: v.metadata,
+		Topic: p.key.Topic, Partition: p.key.Partition, Offset: v.offset, TopicID: v.topicID, Metadata: v.metadata,
 		Token: p.token, Epoch: p.epochs.before(v.offset),
 	}
 }
@@ -186,7 +187,7 @@ func letGo(parts []*Partition, lastCommit error) error {
 		p.release(ErrRevoked)
 		p.mu.Unlock()
 	}
-	return valid.Join(errs)
+	return core.Join(errs)
 }
 
 // Lose lets the partition go and starts no further write, for when another
@@ -238,10 +239,7 @@ func (p *Partition) save(ctx context.Context, op string) error {
 }
 
 func (p *Partition) fail(op string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &offsetstore.Error{Op: op, Topic: p.topic, Partition: p.partition, Err: err}
+	return core.Wrap[offsetstore.Error](op, p.key.Topic, p.key.Partition, "", err)
 }
 
 // The methods below need p.mu.

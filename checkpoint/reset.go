@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -69,7 +70,7 @@ func (p *Partition) chooseStart(ctx context.Context, stored *offsetstore.Positio
 	policy := onMissing
 	if stored != nil {
 		start, policy = *stored, p.c.cfg.OnOutOfRange
-		start.Epoch = valid.EpochAt(start.Offset, start.Epoch)
+		start.Epoch = core.EpochAt(start.Offset, start.Epoch)
 	}
 	found, err := examineTwice(ctx, stored, log, policy)
 	if err != nil {
@@ -95,7 +96,7 @@ func (p *Partition) chooseStart(ctx context.Context, stored *offsetstore.Positio
 	}
 	start.Epoch = offsetstore.Epoch{}
 	if stored != nil {
-		p.c.cfg.Logger.Warn("offsetstore: the stored offset is unusable and was reset", "topic", p.topic, "partition", p.partition,
+		p.c.cfg.Logger.Warn("offsetstore: the stored offset is unusable and was reset", "topic", p.key.Topic, "partition", p.key.Partition,
 			"stored", stored.Offset, "start", start.Offset, "log_start", found.Start, "log_end", found.End,
 			"recreated", errors.Is(found.cause, ErrTopicRecreated), "cut", found.cut)
 	}
@@ -110,7 +111,7 @@ func examineTwice(ctx context.Context, stored *offsetstore.Position, log BoundsF
 		return before, err
 	}
 	for {
-		if stored != nil && !sleep(ctx, secondLook) {
+		if stored != nil && !core.Sleep(ctx, secondLook) {
 			return before, ctx.Err()
 		}
 		found, err := examine(ctx, stored, log)
@@ -157,7 +158,7 @@ func examine(ctx context.Context, stored *offsetstore.Position, log BoundsFunc) 
 		f.details = fmt.Sprintf(": stored offset %d is below the log, which runs %s, so unread records were deleted"+wayOut, stored.Offset, f.extent())
 		return f, nil
 	}
-	if epoch := valid.EpochAt(stored.Offset, stored.Epoch); f.Epochs != nil && epoch != (offsetstore.Epoch{}) {
+	if epoch := core.EpochAt(stored.Offset, stored.Epoch); f.Epochs != nil && epoch != (offsetstore.Epoch{}) {
 		end, err := f.Epochs.EndOf(ctx, epoch.Number)
 		if err != nil {
 			return f, err

@@ -33,7 +33,7 @@ func (c *Checkpointer) Stats() Stats {
 	for _, p := range parts {
 		p.mu.Lock()
 		if p.started && !p.released {
-			stats.Partitions = append(stats.Partitions, PartitionStats{p.topic, p.partition, p.saved.offset, p.acked.offset, p.window.len()})
+			stats.Partitions = append(stats.Partitions, PartitionStats{p.key.Topic, p.key.Partition, p.saved.offset, p.acked.offset, p.window.len()})
 		}
 		p.mu.Unlock()
 	}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/disk"
 	"github.com/offsetstore/offsetstore/internal/option"
 	"github.com/offsetstore/offsetstore/internal/valid"
@@ -221,5 +222,5 @@ func (s *Store) fail(op, topic string, partition int32, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &offsetstore.Error{Op: op, Topic: topic, Partition: partition, Path: s.vol.path(fileName), Err: err}
+	return core.Wrap[offsetstore.Error](op, topic, partition, s.vol.path(fileName), err)
 }

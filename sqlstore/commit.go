@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -74,8 +75,8 @@ func (s *Store) prepare(ctx context.Context, positions []offsetstore.Position) (
 	if err := valid.Batch(positions, saveError); err != nil {
 		return nil, err
 	}
-	batch := valid.LastWins(positions) // a copy, if there is anything to sort
-	valid.Sort(batch)
+	batch := core.LastWins(positions) // a copy, if there is anything to sort
+	core.Sort(batch)
 	return batch, nil
 }
 
@@ -123,18 +124,15 @@ func (s *Store) findFenced(ctx context.Context, q querier, batch []offsetstore.P
 			errs = append(errs, saveError(p, offsetstore.ErrFenced))
 		}
 	}
-	return valid.Join(errs)
+	return core.Join(errs)
 }
 
 // batchError says which save failed, unless err already does.
 func batchError(batch []offsetstore.Position, err error) error {
-	switch {
-	case err == nil || errors.Is(err, offsetstore.ErrFenced):
+	if errors.Is(err, offsetstore.ErrFenced) {
 		return err
-	case len(batch) == 1:
-		return saveError(batch[0], err)
 	}
-	return fmt.Errorf("offsetstore: save %d positions: %w", len(batch), err)
+	return core.WrapBatch(batch, err, saveError)
 }
 
 func saveError(p offsetstore.Position, err error) error {

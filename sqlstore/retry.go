@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 )
 
 // patience is how long an operation keeps trying while others are in its way.
@@ -54,7 +55,7 @@ func retry(ctx context.Context, try func() error) error {
 			return withContext(ctx, err)
 		case time.Since(start) > patience:
 			return fmt.Errorf("%w: gave up after %v: %w", offsetstore.ErrLocked, patience, err)
-		case !pause(ctx, time.Millisecond+rand.N(10*time.Millisecond)):
+		case !core.Sleep(ctx, time.Millisecond+rand.N(10*time.Millisecond)):
 			return withContext(ctx, err)
 		}
 	}
@@ -83,14 +84,4 @@ func withContext(ctx context.Context, err error) error {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ctx.Err(), err)
-}
-
-// pause waits for d, and reports whether ctx lasted.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 )
 
 // sqlite relies on each transaction's first statement being a write. That takes
@@ -86,7 +87,7 @@ func (d *sqlite) begin(ctx context.Context, _ sql.IsolationLevel) (tx *sql.Tx, e
 func (d *sqlite) letOthersIn(ctx context.Context) {
 	const gap, longestRun = 40 * time.Millisecond, 500 * time.Millisecond
 	if idle := time.Since(d.released); idle >= gap || time.Since(d.busySince) > longestRun {
-		pause(ctx, gap-min(idle, gap))
+		core.Sleep(ctx, gap-min(idle, gap))
 		d.busySince = time.Now()
 	}
 }

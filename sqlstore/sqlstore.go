@@ -20,6 +20,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -130,8 +131,8 @@ func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err
 	if err != nil {
 		return nil, fmt.Errorf("offsetstore: list group %.260q: %w", s.group, err)
 	}
-	valid.Sort(positions)
-	return positions, valid.Join(errs)
+	core.Sort(positions)
+	return positions, core.Join(errs)
 }
 
 // Claim makes the caller the partition's owner. It waits for a transaction that
@@ -215,8 +216,5 @@ func (r row) position(topic string, partition int32) (*offsetstore.Position, err
 
 // fail wraps err in an *offsetstore.Error, unless it is nil.
 func fail(op, topic string, partition int32, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &offsetstore.Error{Op: op, Topic: topic, Partition: partition, Err: err}
+	return core.Wrap[offsetstore.Error](op, topic, partition, "", err)
 }

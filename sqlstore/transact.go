@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -120,7 +121,7 @@ func (s *Store) settle(ctx context.Context, p offsetstore.Position, mark int64, 
 			return nil
 		case err == nil || errors.Is(err, sql.ErrNoRows):
 			return fmt.Errorf("the transaction was rolled back, or another has followed it: %w", commitErr)
-		case !pause(ctx, 100*time.Millisecond):
+		case !core.Sleep(ctx, 100*time.Millisecond):
 			// Not wrapped: the deadline in err is not the caller's.
 			return fmt.Errorf("the outcome of the transaction is unknown (%s): %w", err.Error(), commitErr)
 		}

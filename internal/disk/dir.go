@@ -12,12 +12,8 @@ import (
 	"syscall"
 
 	"github.com/gofrs/flock"
-)
 
-// These are offsetstore's.
-var (
-	ErrLocked = errors.New("store is locked")
-	ErrBroken = errors.New("store must be opened again")
+	"github.com/offsetstore/offsetstore/internal/core"
 )
 
 // Dir is a store's open directory.
@@ -106,7 +102,7 @@ func checkWritable(dir string) error {
 	return errors.Join(f.Close(), os.Remove(f.Name()))
 }
 
-// Lock takes the directory's writer lock until Close, or fails with [ErrLocked].
+// Lock takes the directory's writer lock until Close, or fails with [core.ErrLocked].
 func (d *Dir) Lock(exclusive bool) error {
 	path := filepath.Join(d.Path, lockFile)
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
@@ -132,7 +128,7 @@ func tryLock(path string, flag int, exclusive bool) (*flock.Flock, error) {
 	case err != nil:
 		return nil, fmt.Errorf("lock %s: %w", path, err)
 	case !ok:
-		return nil, fmt.Errorf("%w: another writer has it open, and one of the two must be alone; stop that one, or open read-only", ErrLocked)
+		return nil, fmt.Errorf("%w: another writer has it open, and one of the two must be alone; stop that one, or open read-only", core.ErrLocked)
 	}
 	return lock, nil
 }
@@ -142,13 +138,13 @@ func tryLock(path string, flag int, exclusive bool) (*flock.Flock, error) {
 func (d *Dir) Present() error {
 	now, err := os.Stat(d.Path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
-		return fmt.Errorf("%w: its directory has vanished: %w", ErrBroken, err)
+		return fmt.Errorf("%w: its directory has vanished: %w", core.ErrBroken, err)
 	}
 	if err != nil {
 		return err
 	}
 	if opened, err := d.root.Stat("."); err != nil || !os.SameFile(opened, now) {
-		return fmt.Errorf("%w: its directory %s was replaced or unmounted", ErrBroken, d.Path)
+		return fmt.Errorf("%w: its directory %s was replaced or unmounted", core.ErrBroken, d.Path)
 	}
 	return nil
 }
@@ -161,7 +157,7 @@ func (d *Dir) Held() (fs.FileInfo, error) {
 		return nil, err
 	}
 	if locked, statErr := d.lock.Stat(); err != nil || statErr != nil || !os.SameFile(locked, now) {
-		return nil, fmt.Errorf("%w: %s was removed, so another writer may have taken over", ErrBroken, d.lock.Path())
+		return nil, fmt.Errorf("%w: %s was removed, so another writer may have taken over", core.ErrBroken, d.lock.Path())
 	}
 	return os.Stat(d.Path)
 }

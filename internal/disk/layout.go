@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/offsetfile"
 	"github.com/offsetstore/offsetstore/internal/option"
 	"github.com/offsetstore/offsetstore/internal/valid"
@@ -39,9 +40,9 @@ func OpenStore(path string, layout Layout, set option.Set) (*Dir, error) {
 	// After the lock, so that the answer stays true, and in place of its error.
 	switch journal := d.hasJournal(); {
 	case layout == Files && journal:
-		err = fmt.Errorf("%w: the directory holds a journal; open it with journal.Open", valid.Err)
+		err = fmt.Errorf("%w: the directory holds a journal; open it with journal.Open", core.ErrInvalid)
 	case layout == Journal && !journal && d.hasOffsetFiles():
-		err = fmt.Errorf("%w: the directory holds a FileStore; open it with NewFileStore, or copy its positions to a new directory", valid.Err)
+		err = fmt.Errorf("%w: the directory holds a FileStore; open it with NewFileStore, or copy its positions to a new directory", core.ErrInvalid)
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.Close())

@@ -14,6 +14,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -98,7 +99,7 @@ func Decode(data []byte) (Value, error) {
 	}
 	if err := valid.Value(v.Offset, v.TopicID, v.Metadata); err != nil {
 		// Not wrapped: the file is at fault, not the caller's argument.
-		return Value{}, errors.New(strings.TrimPrefix(err.Error(), valid.Err.Error()+": "))
+		return Value{}, errors.New(strings.TrimPrefix(err.Error(), core.ErrInvalid.Error()+": "))
 	}
 	return v, nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -34,7 +35,7 @@ func FuzzDecodeNeverInventsAnOffset(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		v, err := Decode(data)
 		if err != nil {
-			require.NotErrorIs(t, err, valid.Err)
+			require.NotErrorIs(t, err, core.ErrInvalid)
 			return
 		}
 		require.NoError(t, valid.Value(v.Offset, v.TopicID, v.Metadata))

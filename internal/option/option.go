@@ -4,7 +4,7 @@ package option
 import (
 	"fmt"
 
-	"github.com/offsetstore/offsetstore/internal/valid"
+	"github.com/offsetstore/offsetstore/internal/core"
 )
 
 // Set is the options that were given.
@@ -23,9 +23,9 @@ func Apply[O ~func(*Set)](dir string, opts []O) (Set, error) {
 	}
 	switch {
 	case dir == "":
-		return set, fmt.Errorf("%w: the directory name is empty", valid.Err)
+		return set, fmt.Errorf("%w: the directory name is empty", core.ErrInvalid)
 	case set.Exclusive && set.ReadOnly:
-		return set, fmt.Errorf("%w: ReadOnly takes no lock, so it cannot be Exclusive", valid.Err)
+		return set, fmt.Errorf("%w: ReadOnly takes no lock, so it cannot be Exclusive", core.ErrInvalid)
 	}
 	return set, nil
 }

@@ -1,15 +1,14 @@
-// Package valid holds the limits that every store applies to its arguments.
+// Package valid holds the limits that every store applies to its arguments. Each
+// of its errors matches offsetstore.ErrInvalid.
 package valid
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf8"
-)
 
-// Err is offsetstore.ErrInvalid. Every error of this package wraps it.
-var Err = errors.New("invalid argument")
+	"github.com/offsetstore/offsetstore/internal/core"
+)
 
 const (
 	maxTopic    = 249
@@ -21,16 +20,16 @@ const (
 // one element of a path.
 func Topic(topic string) error {
 	if len(topic) == 0 || len(topic) > maxTopic {
-		return fmt.Errorf("%w: a topic has 1 to %d characters, not %d", Err, maxTopic, len(topic))
+		return fmt.Errorf("%w: a topic has 1 to %d characters, not %d", core.ErrInvalid, maxTopic, len(topic))
 	}
 	if topic == "." || topic == ".." {
-		return fmt.Errorf("%w: a topic cannot be %q", Err, topic)
+		return fmt.Errorf("%w: a topic cannot be %q", core.ErrInvalid, topic)
 	}
 	for _, r := range topic {
 		switch {
 		case 'a' <= r && r <= 'z', 'A' <= r && r <= 'Z', '0' <= r && r <= '9', r == '.', r == '_', r == '-':
 		default:
-			return fmt.Errorf("%w: a topic cannot contain %q, only A-Z a-z 0-9 . _ -", Err, r)
+			return fmt.Errorf("%w: a topic cannot contain %q, only A-Z a-z 0-9 . _ -", core.ErrInvalid, r)
 		}
 	}
 	return nil
@@ -39,7 +38,7 @@ func Topic(topic string) error {
 // Key checks a topic and a partition number.
 func Key(topic string, partition int32) error {
 	if partition < 0 {
-		return fmt.Errorf("%w: partition %d is negative", Err, partition)
+		return fmt.Errorf("%w: partition %d is negative", core.ErrInvalid, partition)
 	}
 	return Topic(topic)
 }
@@ -47,7 +46,7 @@ func Key(topic string, partition int32) error {
 // Value checks what is stored for a partition.
 func Value(offset int64, topicID, metadata string) error {
 	if offset < 0 {
-		return fmt.Errorf("%w: offset %d is negative", Err, offset)
+		return fmt.Errorf("%w: offset %d is negative", core.ErrInvalid, offset)
 	}
 	if err := text("topic ID", topicID, maxTopicID); err != nil {
 		return err
@@ -60,11 +59,11 @@ func text(name, s string, limit int) error {
 	case s == "":
 		return nil
 	case len(s) > limit:
-		return fmt.Errorf("%w: %s has %d bytes, and the limit is %d", Err, name, len(s), limit)
+		return fmt.Errorf("%w: %s has %d bytes, and the limit is %d", core.ErrInvalid, name, len(s), limit)
 	case !utf8.ValidString(s):
-		return fmt.Errorf("%w: %s is not UTF-8", Err, name)
+		return fmt.Errorf("%w: %s is not UTF-8", core.ErrInvalid, name)
 	case strings.IndexByte(s, 0) >= 0:
-		return fmt.Errorf("%w: %s contains NUL", Err, name)
+		return fmt.Errorf("%w: %s contains NUL", core.ErrInvalid, name)
 	}
 	return nil
 }

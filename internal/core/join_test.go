@@ -1,4 +1,4 @@
-package valid
+package core
 
 import (
 	"fmt"

@@ -1,0 +1,61 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// Position has the fields of offsetstore.Position. E is offsetstore.Epoch.
+type Position[E any] = struct {
+	Topic     string
+	Partition int32
+	Offset    int64
+	TopicID   string
+	Metadata  string
+	Token     int64
+	Epoch     E
+}
+
+// Epoch has the fields of offsetstore.Epoch.
+type Epoch = struct {
+	Number int32
+	Offset int64
+}
+
+// EpochAt returns epoch if it counts for a position at offset, and otherwise none.
+func EpochAt[E ~Epoch](offset int64, epoch E) E {
+	if e := Epoch(epoch); e.Offset != offset || offset <= 0 || e.Number < 0 {
+		return E{}
+	}
+	return epoch
+}
+
+// LastWins returns the batch with only the last entry of each partition.
+func LastWins[P ~Position[E], E any](batch []P) []P {
+	if len(batch) < 2 {
+		return batch
+	}
+	index := make(map[Key]int, len(batch))
+	out := make([]P, 0, len(batch))
+	for _, p := range batch {
+		k := Key{Position[E](p).Topic, Position[E](p).Partition}
+		if i, seen := index[k]; seen {
+			out[i] = p
+			continue
+		}
+		index[k] = len(out)
+		out = append(out, p)
+	}
+	return out
+}
+
+// Sort puts positions in the order of List: by topic, then partition number.
+func Sort[P ~Position[E], E any](positions []P) {
+	slices.SortFunc(positions, func(a, b P) int {
+		if byTopic := strings.Compare(Position[E](a).Topic, Position[E](b).Topic); byTopic != 0 {
+			return byTopic
+		}
+		return cmp.Compare(Position[E](a).Partition, Position[E](b).Partition)
+	})
+}
