@@ -157,6 +157,7 @@ type write struct {
 // none, it returns a write to wait for. It takes over the caller's place in c.writes.
 func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bool) (_ *write, busy chan struct{}) {
 	w := &write{landed: make(chan struct{}), reported: make(chan struct{}), shared: shared}
+	w.parts, w.positions = make([]pending, 0, len(todo)), make([]offsetstore.Position, 0, len(todo))
 	for _, n := range todo {
 		p := n.p
 		p.mu.Lock()

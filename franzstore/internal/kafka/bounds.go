@@ -65,7 +65,7 @@ func (c *Cluster) askLeader(ctx context.Context, b *batcher[question, answer], q
 
 // Bounds implements loop.Cluster.
 func (c *Cluster) Bounds(ctx context.Context, key loop.Key) (checkpoint.Bounds, error) {
-	id, at, err := c.locate(ctx, key)
+	topic, at, err := c.locate(ctx, key)
 	if err != nil {
 		return checkpoint.Bounds{}, err
 	}
@@ -73,7 +73,7 @@ func (c *Cluster) Bounds(ctx context.Context, key loop.Key) (checkpoint.Bounds, 
 	if err != nil {
 		return checkpoint.Bounds{}, fmt.Errorf("broker %d: %w", at.broker, err)
 	}
-	return checkpoint.Bounds{Start: a.start, End: a.end, TopicID: checkpoint.FormatTopicID(id), Epochs: epochs{c, key, at}}, nil
+	return checkpoint.Bounds{Start: a.start, End: a.end, TopicID: topic.idText, Epochs: epochs{c, key, at}}, nil
 }
 
 // listExtents asks for the starts first, so that no start is past its end.
@@ -194,15 +194,15 @@ func (l *leader) listEpochEnds(ctx context.Context, questions []question) (map[q
 
 // Gap implements loop.Cluster, with a small fetch that the client decodes.
 func (c *Cluster) Gap(ctx context.Context, key loop.Key, topicID string, next int64) (int64, error) {
-	id, at, err := c.locate(ctx, key)
-	if err != nil || checkpoint.FormatTopicID(id) != topicID {
+	topic, at, err := c.locate(ctx, key)
+	if err != nil || topic.idText != topicID {
 		return 0, cmp.Or(err, errOtherTopic)
 	}
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.CurrentLeaderEpoch, p.FetchOffset, p.PartitionMaxBytes = key.Partition, at.epoch, next, 16<<10
 	req := kmsg.NewPtrFetchRequest()
 	req.ReplicaID, req.SessionEpoch, req.MaxBytes = -1, -1, p.PartitionMaxBytes
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: key.Topic, TopicID: id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: key.Topic, TopicID: topic.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: next, Topic: key.Topic, Partition: key.Partition}
 	if req.IsolationLevel, _ = c.client.OptValue(kgo.FetchIsolationLevel).(int8); req.IsolationLevel != 0 {
 		opts.IsolationLevel = kgo.ReadCommitted()

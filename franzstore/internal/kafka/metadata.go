@@ -41,6 +41,7 @@ func NewCluster(client *kgo.Client) *Cluster {
 // layout is where a topic's partitions are. One without any does not exist.
 type layout struct {
 	id      [16]byte
+	idText  string
 	leaders map[int32]leadership
 }
 
@@ -55,7 +56,7 @@ func (c *Cluster) Topics(ctx context.Context, names []string) (map[string]loop.T
 	topics := map[string]loop.Topic{}
 	for _, name := range names {
 		if l, agreed := layouts[name]; agreed {
-			topics[name] = loop.Topic{ID: checkpoint.FormatTopicID(l.id), Partitions: int32(len(l.leaders))}
+			topics[name] = loop.Topic{ID: l.idText, Partitions: int32(len(l.leaders))}
 		}
 	}
 	return topics, nil
@@ -64,7 +65,7 @@ func (c *Cluster) Topics(ctx context.Context, names []string) (map[string]loop.T
 var errUnsure = errors.New("the brokers are not agreed on the topic")
 
 // locate finds a partition's leader.
-func (c *Cluster) locate(ctx context.Context, key loop.Key) (topicID [16]byte, _ leadership, _ error) {
+func (c *Cluster) locate(ctx context.Context, key loop.Key) (layout, leadership, error) {
 	layouts, err := c.layouts.ask(ctx, key.Topic)
 	l, agreed := layouts[key.Topic]
 	at, exists := l.leaders[key.Partition]
@@ -77,7 +78,7 @@ func (c *Cluster) locate(ctx context.Context, key loop.Key) (topicID [16]byte, _
 	case at.broker < 0:
 		err = kerr.LeaderNotAvailable
 	}
-	return l.id, at, classify(err)
+	return l, at, classify(err)
 }
 
 func (c *Cluster) agreedLayouts(ctx context.Context, names []string) (map[string]layout, error) {
@@ -226,7 +227,7 @@ func (c *Cluster) askBroker(broker int32, names []string) (map[string]layout, er
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
 			layouts[*t.Topic] = layout{}
 		case err == nil && len(t.Partitions) > 0:
-			l := layout{t.TopicID, make(map[int32]leadership, len(t.Partitions))}
+			l := layout{t.TopicID, checkpoint.FormatTopicID(t.TopicID), make(map[int32]leadership, len(t.Partitions))}
 			for _, p := range t.Partitions {
 				l.leaders[p.Partition] = leadership{p.Leader, p.LeaderEpoch}
 			}

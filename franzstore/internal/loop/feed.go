@@ -53,6 +53,9 @@ type reader struct {
 	held     int
 	pausedAt int // what it held when it was paused, or 0
 	closed   bool
+
+	shortSince time.Time // when it last found no fetch, short of the log's end
+	quiet      bool
 }
 
 // fetched is a Fetch that holds memory until it is released.
@@ -196,11 +199,20 @@ func (f *feed) distribute(fetch Fetch) {
 	}
 }
 
-// isQuiet reports whether a partition that gets no record has none waiting.
-func (f *feed) isQuiet() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return time.Since(f.lastBacklog) >= time.Second
+// watchForQuiet tells the readers that are short of their log's end when they have
+// got nothing for a second, although no records had to wait.
+func (f *feed) watchForQuiet(ctx context.Context) {
+	for sleep(ctx, time.Second) {
+		f.mu.Lock()
+		quiet := time.Since(f.lastBacklog) >= time.Second
+		for _, r := range f.readers {
+			if quiet && !r.shortSince.IsZero() && time.Since(r.shortSince) >= time.Second {
+				r.quiet = true
+				signal(r.arrived)
+			}
+		}
+		f.mu.Unlock()
+	}
 }
 
 // sizeOf estimates the memory that a record holds.
@@ -250,17 +262,22 @@ func (f *feed) gather() (release func()) {
 	})
 }
 
-// take returns the next fetch, whose size the caller must release.
-func (r *reader) take() (_ fetched, ok bool) {
+// take returns the next fetch, whose size the caller must release. If there is none
+// and the reader is short of its log's end, it reports whether that has lasted.
+func (r *reader) take(short bool) (_ fetched, ok, quiet bool) {
 	r.feed.mu.Lock()
 	defer r.feed.mu.Unlock()
+	quiet, r.quiet, r.shortSince = r.quiet, false, time.Time{}
 	if len(r.fetches) == 0 {
-		return fetched{}, false
+		if short {
+			r.shortSince = time.Now()
+		}
+		return fetched{}, false, quiet && short
 	}
 	next := r.fetches[0]
 	r.fetches[0] = fetched{} // an idle partition must not hold on to its last fetch
 	r.fetches = r.fetches[1:]
-	return next, true
+	return next, true, false
 }
 
 // hold counts memory against the budget, and with a negative size releases it.

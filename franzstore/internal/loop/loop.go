@@ -127,6 +127,7 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, d
 		l.tasks.Go(func() { l.mirror.run(l.ctx) })
 	}
 	l.tasks.Go(func() { l.feed.run(l.ctx) })
+	l.tasks.Go(func() { l.feed.watchForQuiet(l.ctx) })
 	l.tasks.Go(l.watchTopics)
 	l.tasks.Go(l.watchHandlers)
 	if cfg.Group != "" {

@@ -53,7 +53,10 @@ func (l *loop) startPartitions(keys []Key, atStart bool) {
 	for _, key := range keys {
 		p := &partition{Key: key, done: make(chan struct{})}
 		p.untilRevoked, p.revoke = context.WithCancel(l.ctx)
-		p.untilLost, p.lose = context.WithCancel(p.untilRevoked)
+		p.untilLost = p.untilRevoked
+		if l.cfg.Group != "" {
+			p.untilLost, p.lose = context.WithCancel(p.untilRevoked)
+		}
 		l.partitions[key] = p
 		go func() {
 			defer close(p.done)

@@ -65,28 +65,25 @@ func (r *run) consume() error {
 
 // read waits for the next fetch.
 func (r *run) read() (fetched, error) {
-	var lookForGap <-chan time.Time
-	for askedOfGap := false; ; {
+	for mayBeGap := r.next < r.end && r.end != math.MaxInt64; ; {
 		if err := r.ctx.Err(); err != nil {
 			return fetched{}, err
 		}
-		if f, ok := r.reader.take(); ok {
+		f, ok, quiet := r.reader.take(mayBeGap)
+		if ok {
 			return f, nil
 		}
-		if lookForGap == nil && !askedOfGap && r.next < r.end && r.end != math.MaxInt64 {
-			lookForGap = time.After(time.Second)
+		if quiet {
+			settled, err := r.passGap()
+			if err != nil {
+				return fetched{}, err
+			}
+			mayBeGap = !settled && r.next < r.end
+			continue
 		}
 		select {
 		case <-r.reader.arrived:
 		case <-r.ctx.Done():
-		case <-lookForGap:
-			lookForGap = nil
-			if r.l.feed.isQuiet() {
-				var err error
-				if askedOfGap, err = r.passGap(); err != nil {
-					return fetched{}, err
-				}
-			}
 		}
 	}
 }
