@@ -12,6 +12,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -21,7 +22,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
-	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
 const (
@@ -29,20 +29,34 @@ const (
 	command = module + "/cmd/offsetstore"
 	version = "v0.999.0"
 	host    = runtime.GOOS + "/" + runtime.GOARCH
+
+	// releasedCommit has adapters that import the root module's internal/consume.
+	releasedCommit = "f09cc98471c99958a46ed81b4331e50c1ca30f28"
 )
 
-var released = []string{".", "franzstore", "saramastore", "kafkagostore", "cmd/offsetstore"}
+// slow skips a test unless it is asked for. Such tests take turns, since side by
+// side each would compile the same packages into a cold build cache.
+func slow(t *testing.T) {
+	t.Helper()
+	if os.Getenv("OFFSETSTORE_TEST_INSTALL") != "1" {
+		t.Skip("this test builds every module afresh: set OFFSETSTORE_TEST_INSTALL=1 to run it")
+	}
+}
+
+// nested returns the directories of the released modules other than the root.
+func nested(t *testing.T) []string {
+	return strings.Fields(read(t, checkout, "scripts", "modules.txt"))
+}
+
+func released(t *testing.T) []string { return append(nested(t), ".") }
 
 func TestAReleaseInstalls(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds the command several times")
-	}
-	testenv.Tool(t, "bash")
+	slow(t)
 	maintainer, dist := newUser(t), t.TempDir()
 	repo := maintainer.snapshot(t)
 	fillCache(t, maintainer.clone(t, repo))
 	maintainer.run(t, repo, "scripts/release", version, dist, host)
-	require.Empty(t, maintainer.run(t, repo, "git", "tag"), "building must not tag")
+	require.NotContains(t, maintainer.run(t, repo, "git", "tag"), version, "building must not tag")
 	maintainer.run(t, repo, "git", "fetch", filepath.Join(dist, "tags.bundle"), "refs/tags/*:refs/tags/*")
 	u := newUser(t, filepath.Join(dist, "proxy"))
 
@@ -65,10 +79,12 @@ func TestAReleaseInstalls(t *testing.T) {
 		tagged := u.clone(t, repo)
 		u.run(t, tagged, "git", "checkout", "--quiet", version)
 		forge := newUser(t).fromGit(repo)
-		for _, dir := range released {
+		for _, dir := range released(t) {
 			assert.Equal(t, u.run(t, tagged, "git", "rev-parse", "HEAD"), u.run(t, tagged, "git", "rev-parse", path.Join(dir, version)+"^{commit}"), dir)
 			assert.NotContains(t, read(t, tagged, dir, "go.mod"), "=>", dir)
-			assert.NotContains(t, read(t, tagged, dir, "go.mod"), "v0.0.0-00010101", dir)
+			for _, requirement := range regexp.MustCompile(regexp.QuoteMeta(module)+`\S* (v\S+)`).FindAllStringSubmatch(read(t, tagged, dir, "go.mod"), -1) {
+				assert.Equal(t, version, requirement[1], dir)
+			}
 			u.run(t, filepath.Join(tagged, dir), "go", "mod", "tidy", "-diff")
 			query := path.Join(module, dir) + "@" + version
 			assert.Equal(t, hashes(t, forge, query), hashes(t, u, query), dir)
@@ -77,42 +93,37 @@ func TestAReleaseInstalls(t *testing.T) {
 }
 
 func TestMainInstallsFromGit(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds the command several times")
-	}
+	slow(t)
 	u := newUser(t)
 	repo := u.snapshot(t)
 	fillCache(t, u.clone(t, repo))
 	u = u.fromGit(repo)
 
 	t.Run("FileStore alone", func(t *testing.T) { checkFileStore(t, u, "main") })
+	checkPins(t, u, repo)
 	t.Run("consumer", func(t *testing.T) { checkConsumer(t, u, module+"@main", module+"/franzstore@main") })
+	for _, adapter := range []string{"saramastore", "kafkagostore"} {
+		t.Run(adapter+" with the root", func(t *testing.T) {
+			app := u.newImporter(t, adapter)
+			u.run(t, app, "go", "get", module+"@main", path.Join(module, adapter)+"@main")
+			u.run(t, app, "go", "build")
+		})
+	}
+	t.Run("upgrade from the released commit", func(t *testing.T) { checkUpgrade(t, u) })
 	t.Run("go install in a clone", func(t *testing.T) {
 		clone := u.clone(t, "https://"+module)
 		u.run(t, clone, "env", "-u", "GOWORK", "go", "install", "./cmd/offsetstore")
 		checkCommand(t, u, u.installed(t))
 	})
-	t.Run("go get -tool", func(t *testing.T) {
-		app := u.newModule(t)
-		u.run(t, app, "go", "get", module+"@main", module+"/franzstore@main")
-		u.run(t, app, "go", "get", "-tool", command+"@main")
-		// Not "go tool", which ignores -trimpath and so would compile SQLite in every run.
-		require.NoError(t, os.RemoveAll(u.installed(t)))
-		u.run(t, app, "go", "install", "tool")
-		checkCommand(t, u, u.installed(t))
-	})
 }
 
 func TestABadReleaseIsRefused(t *testing.T) {
-	testenv.Tool(t, "bash")
 	u := newUser(t)
 	repo := u.snapshot(t)
-	u.run(t, repo, "git", "tag", "franzstore/v0.1.0")
+	u.run(t, repo, "git", "tag", "franzstore/v0.998.0")
 	refused := func(cause string, args ...string) {
 		t.Helper()
-		out, err := u.command(t, repo, append([]string{"scripts/release"}, args...)...).CombinedOutput()
-		assert.Error(t, err, args)
-		assert.Contains(t, string(out), cause, args)
+		assert.Contains(t, u.fail(t, repo, append([]string{"scripts/release"}, args...)...), cause, args)
 		assert.NoDirExists(t, filepath.Join(repo, "dist"), args)
 	}
 	refused("usage:", version)
@@ -120,7 +131,7 @@ func TestABadReleaseIsRefused(t *testing.T) {
 		refused("is not like v0.1.0", bad, "dist")
 	}
 	refused("target 'linux'", version, "dist", "linux")
-	refused("already tagged", "v0.1.0", "dist")
+	refused("already tagged", "v0.998.0", "dist")
 	refused("docs is not empty", version, "docs")
 	require.NoError(t, os.Remove(filepath.Join(repo, "README.md")))
 	refused("uncommitted changes", version, "dist")
@@ -152,10 +163,36 @@ func checkConsumer(t *testing.T, u user, get ...string) {
 
 	broker := kafkatest.Start(t)
 	broker.Create("orders", 1)
-	broker.Fill("orders", 0, 3)
-	assert.Equal(t, "0\n1\n2", u.run(t, app, "./app", "-broker", broker.Addr, "-last", "2"))
-	broker.Fill("orders", 0, 2)
-	assert.Equal(t, "3\n4", u.run(t, app, "./app", "-broker", broker.Addr, "-last", "4"))
+	for _, want := range [][]record{{{0, 0}, {0, 1}, {0, 2}}, {{0, 3}, {0, 4}}} {
+		broker.Fill("orders", 0, len(want))
+		c := startConsumer(t, app, broker.Addr, "orders")
+		assert.Equal(t, want, c.take(len(want)))
+		c.interrupt()
+	}
+}
+
+// checkUpgrade shows that a program on the released commit needs the step in
+// docs/releasing.md, and builds after it.
+func checkUpgrade(t *testing.T, u user) {
+	adapters := []string{"franzstore", "saramastore", "kafkagostore"}
+	app := u.newImporter(t, adapters...)
+	get := []string{"go", "get", module + "@" + releasedCommit}
+	for _, adapter := range adapters {
+		get = append(get, path.Join(module, adapter)+"@"+releasedCommit)
+	}
+	u.run(t, app, get...)
+	u.run(t, app, "go", "build")
+
+	hasty := t.TempDir()
+	require.NoError(t, os.CopyFS(hasty, os.DirFS(app)))
+	u.run(t, hasty, "go", "get", module+"@main")
+	assert.Contains(t, u.fail(t, hasty, "go", "build"), module+"/internal/consume")
+
+	for _, dir := range []string{app, hasty} {
+		u.run(t, dir, "env", "M="+module, "bash", "-c", `go get $(go list -m -f '{{.Path}}@main' $M/...)`)
+		u.run(t, dir, "go", "mod", "tidy")
+		u.run(t, dir, "go", "build")
+	}
 }
 
 // checkCommand shows that the command keeps a position, and returns what it says to --version.

@@ -3,10 +3,10 @@
 package install
 
 import (
-	"errors"
-	"io/fs"
+	"fmt"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,16 +18,19 @@ import (
 	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
+const checkout = "../.."
+
 // A user is the environment in which someone runs go and git.
 type user []string
 
-// newUser has no git settings and an empty module cache, and can fetch only from folders.
+// newUser has no git settings and none of our modules, and can fetch only from folders.
 func newUser(t *testing.T, proxies ...string) user {
+	testenv.Tool(t, "bash")
 	testenv.Tool(t, "git")
 	cache := user(nil).run(t, ".", "go", "env", "GOMODCACHE")
 	proxies = append(proxies, filepath.Join(cache, "cache", "download"))
 	return user{
-		"GOMODCACHE=" + t.TempDir(),
+		"GOMODCACHE=" + borrow(t, cache),
 		"GOBIN=" + t.TempDir(),
 		"GOPROXY=file://" + strings.Join(proxies, ",file://"),
 		"GOENV=off", "GOPRIVATE=", "GONOPROXY=", "GOSUMDB=off", "GOTOOLCHAIN=local", "GOWORK=off",
@@ -35,6 +38,28 @@ func newUser(t *testing.T, proxies ...string) user {
 		"GOFLAGS=-modcacherw -trimpath", "CGO_ENABLED=0",
 		"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file",
 	}
+}
+
+// borrow returns a module cache that links to other people's modules in the
+// machine's, since unpacking them again takes longer than the tests do. Our own
+// modules and git's clones stay apart, so no trial version is left behind.
+func borrow(t *testing.T, machine string) string {
+	cache := t.TempDir()
+	host, owner, _ := strings.Cut(path.Dir(module), "/")
+	link := func(dir string, except ...string) {
+		require.NoError(t, os.MkdirAll(filepath.Join(cache, dir), 0o777))
+		entries, _ := os.ReadDir(filepath.Join(machine, dir)) // what is not linked is fetched
+		for _, entry := range entries {
+			if name := entry.Name(); entry.IsDir() && !slices.Contains(except, name) {
+				require.NoError(t, os.Symlink(filepath.Join(machine, dir, name), filepath.Join(cache, dir, name)))
+			}
+		}
+	}
+	for _, dir := range []string{".", "cache/download"} {
+		link(dir, "cache", host)
+		link(filepath.Join(dir, host), owner)
+	}
+	return cache
 }
 
 // fromGit makes the module's URL lead to repo.
@@ -69,6 +94,14 @@ func (u user) run(t *testing.T, dir string, args ...string) string {
 	return strings.TrimSpace(string(stdout))
 }
 
+// fail returns the output of a command that must fail.
+func (u user) fail(t *testing.T, dir string, args ...string) string {
+	t.Helper()
+	out, err := u.command(t, dir, args...).CombinedOutput()
+	require.Error(t, err, "%s\n%s", args, out)
+	return string(out)
+}
+
 // installed is where go install put the command.
 func (u user) installed(t *testing.T) string {
 	return filepath.Join(u.run(t, ".", "go", "env", "GOBIN"), "offsetstore")
@@ -84,34 +117,39 @@ func (u user) newModule(t *testing.T, programs ...string) string {
 	return dir
 }
 
+// newImporter makes a module that imports the named modules of ours. It is no
+// program, so that building it links nothing.
+func (u user) newImporter(t *testing.T, dirs ...string) string {
+	app, source := u.newModule(t), []byte("package app\n")
+	for _, dir := range dirs {
+		source = fmt.Appendf(source, "import _ %q\n", path.Join(module, dir))
+	}
+	require.NoError(t, os.WriteFile(filepath.Join(app, "app.go"), source, 0o666))
+	return app
+}
+
 func (u user) clone(t *testing.T, url string) string {
 	dir := t.TempDir()
 	u.run(t, dir, "git", "clone", "--quiet", url, ".")
 	return dir
 }
 
-// snapshot commits the work tree, with its uncommitted changes, to main of a new repository.
+// snapshot returns a new repository whose main is the checkout's history, which
+// the pins name, and then a commit with the work tree's uncommitted changes.
 func (u user) snapshot(t *testing.T) string {
-	const checkout = "../.."
-	repo := t.TempDir()
-	files := user(nil).run(t, checkout, "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-	for name := range strings.SplitSeq(strings.TrimSuffix(files, "\x00"), "\x00") {
-		from, to := filepath.Join(checkout, name), filepath.Join(repo, name)
-		info, err := os.Stat(from)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue // deleted, and not yet committed
-		}
-		require.NoError(t, err)
-		data, err := os.ReadFile(from)
-		require.NoError(t, err)
-		require.NoError(t, os.MkdirAll(filepath.Dir(to), 0o777))
-		require.NoError(t, os.WriteFile(to, data, info.Mode()))
+	if shallow, err := user(nil).command(t, checkout, "git", "rev-parse", "--is-shallow-repository").Output(); err != nil || string(shallow) != "false\n" {
+		testenv.Missing(t, "this test needs a clone with its whole history: run git fetch --unshallow")
 	}
-	u.run(t, repo, "git", "init", "--quiet", "--initial-branch=main")
+	from, err := filepath.Abs(checkout)
+	require.NoError(t, err)
+	repo := t.TempDir()
+	u.run(t, repo, "git", "clone", "--quiet", "--no-checkout", from, ".")
 	u.run(t, repo, "git", "config", "user.name", "Maintainer")
 	u.run(t, repo, "git", "config", "user.email", "maintainer@example.com")
-	u.run(t, repo, "git", "add", "--all")
-	u.run(t, repo, "git", "commit", "--quiet", "--message=Snapshot")
+	u.run(t, repo, "git", "checkout", "--quiet", "-B", "main")
+	u.run(t, repo, "git", "--work-tree", from, "add", "--all")
+	u.run(t, repo, "git", "commit", "--quiet", "--allow-empty", "--message=Snapshot")
+	u.run(t, repo, "git", "reset", "--quiet", "--hard")
 	return repo
 }
 
@@ -125,7 +163,7 @@ func fillCache(t *testing.T, clone string) {
 	machine := user{"GOPROXY=" + strings.Join(proxies, ","), "GOSUMDB=off", "GOWORK=off"}
 	// The workspace can select other versions than any one module does.
 	machine.run(t, clone, "env", "-u", "GOWORK", "go", "list", "-deps", "./cmd/offsetstore")
-	for _, dir := range released {
+	for _, dir := range released(t) {
 		machine.run(t, filepath.Join(clone, dir), "go", "mod", "tidy") // also what the dependencies' tests import
 		machine.run(t, filepath.Join(clone, dir), "go", "mod", "download")
 	}

@@ -1,4 +1,5 @@
-// Command consumer prints the offsets of "orders" up to a given one.
+// Command consumer is the README's consumer. It prints the partition and the
+// offset of each record, until it is interrupted.
 package main
 
 import (
@@ -6,7 +7,8 @@ import (
 	"flag"
 	"fmt"
 	"log"
-	"time"
+	"os"
+	"os/signal"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -15,26 +17,26 @@ import (
 )
 
 func main() {
-	broker := flag.String("broker", "", "the broker's address")
-	last := flag.Int64("last", 0, "the offset to stop after")
+	broker := flag.String("broker", "localhost:9092", "the broker's address")
+	topic := flag.String("topic", "orders", "the topic")
 	flag.Parse()
+	if err := consume(*broker, *topic); err != nil {
+		log.Fatal(err)
+	}
+}
 
+func consume(broker, topic string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
 	store, err := offsetstore.NewFileStore("offsets")
 	if err != nil {
-		log.Fatal(err)
+		return err
 	}
 	defer store.Close()
-	ctx, stop := context.WithTimeout(context.Background(), time.Minute)
-	defer stop()
-	cfg := franzstore.Config{Topics: []string{"orders"}, Client: []kgo.Opt{kgo.SeedBrokers(*broker)}}
-	err = franzstore.Consume(ctx, store, cfg, func(_ context.Context, r *kgo.Record) error {
-		fmt.Println(r.Offset)
-		if r.Offset == *last {
-			stop()
-		}
-		return nil
+
+	cfg := franzstore.Config{Topics: []string{topic}, Client: []kgo.Opt{kgo.SeedBrokers(broker)}}
+	return franzstore.Consume(ctx, store, cfg, func(_ context.Context, r *kgo.Record) error {
+		_, err := fmt.Println(r.Partition, r.Offset)
+		return err
 	})
-	if err != nil {
-		log.Fatal(err)
-	}
 }
