@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 )
 
 // model is what a store holds, in the order of List.
@@ -48,7 +49,7 @@ func (m model) String() string {
 func batchOf(n, metadata int) model {
 	return model{
 		{Topic: "a", Partition: int32(n % 3), Offset: int64(n), Metadata: strings.Repeat(string(rune('a'+n%26)), metadata)},
-		{Topic: "b", Offset: int64(n), TopicID: "id", Metadata: strings.Repeat(string(rune('A'+n%26)), metadata)},
+		{Topic: "b", Offset: int64(n), Epoch: core.EpochAt(int64(n), offsetstore.Epoch{Number: int32(n / 2), Offset: int64(n)}), TopicID: "id", Metadata: strings.Repeat(string(rune('A'+n%26)), metadata)},
 		{Topic: "c", Partition: int32(n%2) << 20, Offset: int64(n)},
 	}
 }
@@ -78,12 +79,13 @@ type trial struct {
 	ops     []simOp
 	dead    bool
 	crashes int
-	broken  error // the first broken promise
+	laps    uint64 // the highest number of a lap
+	broken  error  // the first broken promise
 }
 
 // life has a letter a step: a small commit, a Big one, delete, Close and Open,
 // and an exit without Close.
-const life = "ssBsd" + "C" + "Bss" + "C" + "C" + "sx" + "x" + "sBdBssss" + "C" + "s"
+const life = "ssBsd" + "C" + "Bss" + "C" + "C" + "sx" + "x" + "sBdBssss" + "C" + "s" + "ssssssssssssssssssssC" + "ssssssssBsx" + "s"
 
 // aftermath is how many operations a trial goes on for after its failure: enough
 // for the next Open and the commits after it.
@@ -184,7 +186,7 @@ func (tr *trial) open() *Store {
 func forgeClose(d *simDisk) {
 	if b := d.contents(fileName); b != nil {
 		if r, err := simDiskWith(b).reader(); err == nil {
-			copy(b[r.follower.end:], seal(newFrame(nil), r.follower.generation, r.follower.end))
+			copy(b[r.follower.end:], seal(newFrame(nil), r.follower.lap.generation, r.follower.end))
 		}
 	}
 }
@@ -198,7 +200,7 @@ func (tr *trial) write(s *Store, next model, write func() error) bool {
 		if since < tr.failAt && tr.failAt <= len(tr.ops) {
 			tr.must(errors.New("acknowledged despite a failure"), "write")
 		}
-		tr.allowed = []model{next}
+		tr.allowed, tr.laps = []model{next}, max(tr.laps, s.log.lap.number())
 		_, err = listOneOf(s, next)
 		tr.must(err, "after a write")
 		return true
@@ -266,6 +268,7 @@ func TestPowerCutAtEveryOperationLosesNoCommitAndSplitsNoBatch(t *testing.T) {
 	require.NoError(t, tr.run())
 	renames := len(slices.DeleteFunc(slices.Clone(tr.ops), func(op simOp) bool { return op != "rename" }))
 	assert.Greater(t, renames, 1+strings.Count(life, "x")+1, "the journal must compact more than once")
+	assert.GreaterOrEqual(t, tr.laps, uint64(3), "each region must be used again")
 	t.Logf("%d operations, %d files, %d power cuts", len(tr.ops), renames, tr.crashes)
 }
 

@@ -21,7 +21,8 @@ import (
 // sample is a small journal: a snapshot of one frame, then three flushes, of
 // which the second takes two blocks.
 type sample struct {
-	header
+	lap
+	size   int64
 	file   []byte
 	frames []sampleFrame // without Close's
 	closed bool
@@ -35,7 +36,7 @@ type sampleFrame struct {
 func newSample(t testing.TB, closed bool) sample {
 	d := newSimDisk(7)
 	g := d.tiny()
-	g.firstLog, g.fullLog = 6*blockSize, 6*blockSize
+	g.firstLog, g.fullLog = 6*blockSize, 7*blockSize
 	batches := []model{batchOf(0, 3), batchOf(1, 0), batchOf(2, 2030), batchOf(4, 5)}
 	s, err := open(d, false, g)
 	require.NoError(t, err)
@@ -49,15 +50,14 @@ func newSample(t testing.TB, closed bool) sample {
 		require.NoError(t, s.Close())
 	}
 	j := sample{file: d.contents(fileName), closed: closed}
-	j.header, err = decodeHeader(j.file)
-	require.NoError(t, err)
-	at := int64(blockSize)
+	j.lap, j.size = s.log.lap, s.log.header.size
+	at := int64(firstRegion)
 	for _, batch := range batches {
 		end := at + frameHeaderSize + int64(le.Uint64(j.file[at+24:]))
 		j.frames = append(j.frames, sampleFrame{at, end, batch})
 		at = roundUp(end)
 	}
-	require.EqualValues(t, 6*blockSize, at)
+	require.EqualValues(t, 8*blockSize, at)
 	require.Equal(t, j.frames[1].at, j.logStart)
 	return j
 }
@@ -194,8 +194,9 @@ func TestTruncationIsNeverAQuietStepBack(t *testing.T) {
 						named, reported = 0, 0
 					case j.closed && size >= closeAt+frameHeaderSize:
 						current = j.upTo(whole) // Close's frame shows that nothing is missing
+					case size < firstRegion:
 					case whole == 0:
-						reported = blockSize
+						reported = firstRegion
 					case whole < len(j.frames):
 						reported = min(size, j.frames[whole].at)
 					case j.closed:
@@ -212,7 +213,7 @@ func TestStaleFrameIsNeverTakenForANewOne(t *testing.T) {
 	eachSample(t, func(t *testing.T, j sample) {
 		stale := func(generation uint64, at int64) []byte {
 			e := encoder{frame: newFrame(nil)}
-			e.put("stale", 0, 999, extra{})
+			e.put("stale", 0, 999, noEpoch, extra{})
 			return seal(e.frame, generation, at)
 		}
 		for name, block := range map[string]func(at int64) []byte{
@@ -305,7 +306,7 @@ func requireDecodesSafely(t *testing.T, file []byte) {
 // FuzzFile overwrites a part of a sound journal, and may make the checksums right again.
 func FuzzFile(f *testing.F) {
 	j := newSample(f, true)
-	for _, at := range []int64{16, 32, 40, blockSize + 24, j.logStart + 24, j.logStart + frameHeaderSize} {
+	for _, at := range []int64{16, 32, 40, firstPointer + 40, firstPointer + 48, firstPointer + 56, firstRegion + 24, j.logStart + 24, j.logStart + frameHeaderSize} {
 		for _, n := range []uint64{0, 3 * blockSize, 1 << 30, 1 << 62, math.MaxInt64, math.MaxUint64} {
 			f.Add(uint16(at), le.AppendUint64(nil, n), uint16(0), true)
 		}
@@ -331,7 +332,8 @@ func FuzzPayload(f *testing.F) {
 	j := newSample(f, false)
 	f.Add(j.file[j.frames[0].at+frameHeaderSize : j.frames[0].end])
 	for _, n := range []uint64{0, 1 << 24, math.MaxInt32, math.MaxInt32 + tagPut + 1, math.MaxInt64 + 1} {
-		for _, prefix := range [][]byte{nil, {tagTopic}, {tagTopic, 1, 't'}, {tagTopic, 1, 't', tagExtra}, {tagTopic, 1, 't', tagDelete}, {tagTopic, 1, 't', tagPut}} {
+		for _, prefix := range [][]byte{nil, {tagTopic}, {tagTopic, 1, 't'}, {tagTopic, 1, 't', tagExtra}, {tagTopic, 1, 't', tagDelete}, {tagTopic, 1, 't', tagPut},
+			{tagTopic, 1, 't', tagField}, {tagTopic, 1, 't', tagField, fieldEpoch}, {tagTopic, 1, 't', tagField, fieldEpoch, 5}} {
 			f.Add(binary.AppendUvarint(prefix, n))
 			f.Add(append(binary.AppendUvarint(prefix, n), 1))
 		}
@@ -339,8 +341,21 @@ func FuzzPayload(f *testing.F) {
 	f.Add([]byte{tagTopic, 2, '.', '.', tagPut, 1})
 	f.Add([]byte{tagTopic, 1, 't', tagExtra, 1, 0xff, 0, tagPut, 1})
 	f.Fuzz(func(t *testing.T, payload []byte) {
-		frame := seal(append(newFrame(nil), payload...), 1, blockSize)
-		h := header{generation: 1, logStart: blockSize, size: int64(len(frame)) + 2*blockSize}
-		requireDecodesSafely(t, padTo(append(h.encode(), frame...), int(h.size)))
+		frame := seal(append(newFrame(nil), payload...), 1, firstRegion)
+		h := header{version: version, size: firstRegion + int64(len(frame)) + blockSize}
+		l := lap{1, firstRegion, firstRegion, h.size}
+		requireDecodesSafely(t, padTo(slices.Concat(h.encode(), l.pointer(h, firstPointer), l.pointer(h, secondPointer), frame), int(h.size)))
+	})
+}
+
+func FuzzUvarint(f *testing.F) {
+	for shift := range 64 {
+		f.Add(append(binary.AppendUvarint(nil, 0xaaaaaaaaaaaaaaab>>shift), "\xff\xff\xff\xff\xff\xff\xff\xff"...))
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		want, wantN := binary.Uvarint(b)
+		got, n := uvarint(b)
+		require.Equal(t, want, got)
+		require.Equal(t, wantN, n)
 	})
 }

@@ -2,44 +2,66 @@
 // disk's flush. One flush serves all the callers that wait for it, and a batch
 // is all-or-nothing. One process writes; any number may read beside it.
 //
-// # Format, version 1
+// # Format, version 2
 //
 // The store is the file <dir>/@journal, in blocks of 4096 bytes. Numbers are
 // little-endian, and checksums are CRC-32C.
 //
-//	| header | snapshot frames ... | log frames ... | zeros ...       |
-//	0        4096                  log start                        size
+//	file     | header | pointer | pointer | region | region, in a full-grown file |
+//
+//	lap      | snapshot frames ... | log frames ... | zeros, or an old lap ... |
+//	         start                 log start                                  end
 //
 //	header   0  "\xffoffsetjournal\r\n"
 //	        16  version          uint32
 //	        20  zero             uint32
 //	        24  generation       uint64, random, new for each file
-//	        32  log start        uint64
+//	        32  zero             uint64
 //	        40  size             uint64
 //	        48  zero             12 bytes
 //	        60  checksum         uint32, of bytes 0 to 59; every version keeps it here
 //
-//	frame    0  "\xffOJF"
+//	frame    0  "\xffOJ2"
 //	         4  checksum         uint32, from byte 8 to the end of the payload
-//	         8  generation       uint64
+//	         8  generation       uint64, the lap's
 //	        16  its own place    uint64, in bytes from the start of the file
 //	        24  payload length   uint64
 //	        32  payload, then zeros up to the next block
 //
+//	pointer  a frame of the header's generation. Its payload is four uint64: the lap's
+//	         generation, start, log start and end. The upper half of a lap's generation
+//	         counts the file's laps from 0, and the lower half is random.
+//
 //	payload  a run of entries, made of uvarints and of strings with a uvarint length:
-//	         0 topic                 what follows is of this topic, with no ID or metadata
+//	         0 topic                 what follows is of this topic, with nothing else set
 //	         1 topic-id metadata     what follows has these
 //	         2 partition             deleted
-//	         partition+3 offset      stored
+//	         3 number value          what follows has this field, or with "" does not.
+//	                                 Field 1 is the leader epoch, as a uvarint. A reader
+//	                                 passes over the fields that it does not know.
+//	         partition+4 offset      stored
 //
 // A file is written whole, zeros included, under the name @journal.new, then
-// synced and renamed into place. Its snapshot holds every position. Each flush
-// after that overwrites zeros with one frame, so the file system has no metadata
+// synced and renamed into place. A lap's snapshot holds every position. Each flush
+// after that overwrites blocks with one frame, so the file system has no metadata
 // to flush, and starts on a block of its own, so a torn write cannot touch an
-// earlier frame. When the zeros run out, a new file replaces this one.
+// earlier frame.
+//
+// When a lap's region is used up, a larger file replaces this one. Once the file is
+// full-grown, the next lap takes the other region instead: its snapshot is written and
+// synced, then the first pointer, and the second goes with the lap's first flush. So a
+// torn pointer leaves the other, and either is enough once a commit depends on it. The
+// newer of the two counts. An old lap's frames have another generation, and never do.
 //
 // Close adds a frame with no payload. It shows that the flush before it had
 // returned, and the next writer's first frame takes its place.
+//
+// # Version 1
+//
+// It has no pointers and one lap, from the second block to the end. That has the
+// header's generation, and the log start at byte 32 of the header. A frame starts
+// with "\xffOJF". There are no fields, so a stored entry starts with partition+3. A
+// writer replaces such a file before its first flush.
 //
 // # Recovery
 //

@@ -72,7 +72,7 @@ func (s *Store) lead(g *group) error {
 		// Only the leader changes the state, so it may read it without the lock.
 		if failure = s.log.append(g.frame, s.state); failure == nil {
 			s.mu.Lock()
-			s.state.apply(g.frame[frameHeaderSize:])
+			s.state.apply(g.frame[frameHeaderSize:], version)
 			s.mu.Unlock()
 		}
 	}

@@ -14,44 +14,54 @@ import (
 	"github.com/offsetstore/offsetstore/internal/option"
 )
 
-const goldenDir = "testdata/golden-v1"
+const goldenV1, goldenV2 = "testdata/golden-v1", "testdata/golden-v2"
 
-var goldenPositions = []offsetstore.Position{
+var goldenPositions = model{
 	{Topic: "audit", Partition: math.MaxInt32, Offset: math.MaxInt64, TopicID: "Xr3-0_kPQ1uVb7TzLm9aEw", Metadata: "é\n"},
 	{Topic: "orders", Partition: 0, Offset: 0},
 	{Topic: "orders", Partition: 200, Offset: 42, TopicID: "id"},
 }
 
-func TestTheGoldenFileOpensWhole(t *testing.T) {
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS(goldenDir)))
-	for _, opts := range [][]offsetstore.Option{{offsetstore.ReadOnly()}, nil} {
-		store, err := Open(dir, opts...)
-		require.NoError(t, err)
-		got, err := store.List(t.Context())
-		require.NoError(t, err)
-		assert.Equal(t, goldenPositions, got)
-		require.NoError(t, store.Close())
+var goldenEpochs = model{
+	{Topic: "payments", Partition: 0, Offset: 7, Epoch: offsetstore.Epoch{Number: 0, Offset: 7}},
+	{Topic: "payments", Partition: 1, Offset: 8, Epoch: offsetstore.Epoch{Number: math.MaxInt32, Offset: 8}},
+	{Topic: "payments", Partition: 2, Offset: 9},
+}
+
+func readGolden(t *testing.T, dir string) []byte {
+	file, err := os.ReadFile(filepath.Join(dir, fileName))
+	require.NoError(t, err)
+	return file
+}
+
+func TestTheGoldenFilesOpenWholeAndUnchanged(t *testing.T) {
+	for golden, want := range map[string]model{goldenV1: goldenPositions, goldenV2: goldenPositions.with(goldenEpochs...)} {
+		dir := t.TempDir()
+		require.NoError(t, os.CopyFS(dir, os.DirFS(golden)))
+		for _, opts := range [][]offsetstore.Option{{offsetstore.ReadOnly()}, nil} {
+			require.NoError(t, requireHolds(t, func() (*Store, error) { return Open(dir, opts...) }, want).Close())
+		}
+		assert.True(t, string(readGolden(t, golden)) == string(readGolden(t, dir)), golden)
 	}
 }
 
-// The file has a snapshot, each kind of entry, Close's frame and unused space.
+// The file has a lap in each region, a snapshot, each kind of entry, Close's frame and
+// unused space.
 func TestTheGoldenFileIsWhatWeWrite(t *testing.T) {
 	dir, err := disk.OpenStore(t.TempDir(), disk.Journal, option.Set{})
 	require.NoError(t, err)
 	small := defaults
-	small.firstLog, small.fullLog = 2*blockSize, 5*blockSize
-	small.generation = func() uint64 { return 0x0123456789abcdef }
+	small.firstLog, small.fullLog = 5*blockSize, 5*blockSize
+	small.random = func() uint64 { return 0x0123456789abcdef }
 	store, err := open(&osVolume{dir: dir}, false, small)
 	require.NoError(t, err)
-	require.NoError(t, store.Commit(t.Context(), goldenPositions[0], offsetstore.Position{Topic: "orders", Partition: 1, Offset: 9}))
-	require.NoError(t, store.Commit(t.Context(), goldenPositions[1:]...))
+	for offset := range int64(3) {
+		require.NoError(t, store.Save("orders", 1, offset))
+	}
+	require.NoError(t, store.Commit(t.Context(), goldenPositions...))
+	require.NoError(t, store.Commit(t.Context(), goldenEpochs...))
 	require.NoError(t, store.Delete(t.Context(), "orders", 1))
+	require.EqualValues(t, 1, store.log.lap.number())
 	require.NoError(t, store.Close())
-
-	got, err := os.ReadFile(filepath.Join(dir.Path, fileName))
-	require.NoError(t, err)
-	want, err := os.ReadFile(filepath.Join(goldenDir, fileName))
-	require.NoError(t, err)
-	assert.True(t, string(want) == string(got), "the format has changed")
+	assert.True(t, string(readGolden(t, goldenV2)) == string(readGolden(t, dir.Path)), "the format has changed")
 }

@@ -154,7 +154,8 @@ func (s *Store) Save(topic string, partition int32, offset int64) error {
 
 // Commit stores all the positions or none, and returns once they are durable.
 // After a failed write or flush, every later write fails with
-// [offsetstore.ErrBroken] until the journal is opened again, which also settles whether the failed one counted.
+// [offsetstore.ErrBroken] until the journal is opened again, which also settles
+// whether the failed one counted.
 func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) error {
 	fail := func(p offsetstore.Position, err error) error { return s.fail("save", p.Topic, p.Partition, err) }
 	err := valid.Batch(positions, fail)
@@ -169,7 +170,11 @@ func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) e
 		err = s.write(ctx, func(e *encoder) {
 			for i := range positions {
 				p := &positions[i]
-				e.put(p.Topic, p.Partition, p.Offset, extra{p.TopicID, p.Metadata})
+				epoch := int32(noEpoch)
+				if core.EpochAt(p.Offset, p.Epoch).Offset > 0 {
+					epoch = p.Epoch.Number
+				}
+				e.put(p.Topic, p.Partition, p.Offset, epoch, extra{p.TopicID, p.Metadata})
 			}
 		})
 	}

@@ -233,7 +233,7 @@ func TestSalvageDoubtsAllOfAFileThatLostItsHeaderAndItsEnd(t *testing.T) {
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	data[3]++
-	require.NoError(t, os.WriteFile(path, data[:3*4096], 0o666))
+	require.NoError(t, os.WriteFile(path, data[:5*4096], 0o666))
 
 	report, err := journal.Salvage(dir)
 	require.NoError(t, err)
@@ -241,5 +241,5 @@ func TestSalvageDoubtsAllOfAFileThatLostItsHeaderAndItsEnd(t *testing.T) {
 	assert.Equal(t, []position{{Topic: "orders", Offset: 1}}, report.Doubtful)
 	kept, err := os.ReadFile(report.Kept)
 	require.NoError(t, err)
-	assert.Equal(t, data[:3*4096], kept)
+	assert.Equal(t, data[:5*4096], kept)
 }

@@ -82,7 +82,7 @@ func commitOnAFullDisk(args []string) error {
 	}
 	acked--
 	entries, _ := os.ReadDir(dir)
-	fmt.Printf("some acked=%t full=%t files=%d\n", acked > 0, errors.Is(err, syscall.ENOSPC), len(entries))
+	fmt.Printf("some acked=%t full=%t files=%d\n", acked > 0, errors.Is(err, syscall.ENOSPC) && errors.Is(err, offsetstore.ErrBroken), len(entries))
 
 	report := func(store *journal.Store, err error) {
 		if err != nil {
@@ -123,7 +123,7 @@ func TestACommitToAFileThatIsGoneFails(t *testing.T) {
 			store, reader := mustOpen(t, dir), mustOpen(t, dir, offsetstore.ReadOnly())
 			require.NoError(t, store.Save("orders", 0, 1))
 			require.NoError(t, remove(dir))
-			assert.Error(t, store.Save("orders", 0, 2))
+			assert.ErrorIs(t, store.Save("orders", 0, 2), offsetstore.ErrBroken)
 			stored, err := reader.Load("orders", 0)
 			assert.True(t, stored != nil || err != nil, "what is gone is not absent")
 		})

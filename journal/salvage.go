@@ -79,7 +79,7 @@ func salvage(vol volume, g geometry) (report Report, err error) {
 	})
 
 	l := &log{vol: vol, geometry: g}
-	if err = l.rewrite(all, 0); err == nil {
+	if err = l.rewrite(all); err == nil {
 		err = l.markClosed()
 	}
 	return report, errors.Join(err, l.release())
@@ -94,15 +94,26 @@ func gather(f file) (all, current state, damaged []int64, err error) {
 	if err != nil && !errors.As(err, &broken) {
 		return nil, nil, nil, err
 	}
-	headless := broken != nil && s.logStart == 0
-	if headless {
-		damaged, broken = append(damaged, 0), nil
-		if err := s.guessGeneration(); err != nil {
+	// The header or the pointers, rather than the file's end.
+	if broken != nil && (broken.at < s.size || s.header == header{}) {
+		damaged, broken = append(damaged, broken.at), nil
+	}
+	headless, sure := s.header == header{} || s.lap == lap{}, true
+	if s.lap == (lap{}) {
+		if sure, err = s.guessLap(); err != nil {
 			return nil, nil, nil, err
 		}
+	} else if s.header == (header{}) {
+		s.header.version = version // it has pointers
 	}
-	note := func(at int64) { damaged, current = append(damaged, at), state{} }
-	for at := int64(blockSize); at != 0; {
+	defer func() {
+		if !sure {
+			current = state{}
+		}
+	}()
+	apply := func(to state, fr *frame) bool { return to.apply(fr.payload, s.header.version) }
+	note := func(at int64) { damaged, current = append(damaged, min(at, s.size)), state{} }
+	for at := s.start; at != 0; {
 		fr, err := s.frameAt(at)
 		switch {
 		case err != nil:
@@ -120,9 +131,9 @@ func gather(f file) (all, current state, damaged []int64, err error) {
 			}
 			note(at) // Close's frame stands where a flush belongs
 			at = later
-		case fr != nil && (state{}).apply(fr.payload):
-			all.apply(fr.payload)
-			current.apply(fr.payload)
+		case fr != nil && apply(state{}, fr):
+			apply(all, fr)
+			apply(current, fr)
 			at = fr.end
 		default:
 			later, err := s.nextFrame(at)
@@ -130,7 +141,7 @@ func gather(f file) (all, current state, damaged []int64, err error) {
 				return nil, nil, nil, err
 			}
 			// Without the header, nothing says that the file ended here.
-			if later != 0 || at < s.logStart || !s.unwritten(at) || headless && at >= s.size && at > blockSize {
+			if later != 0 || at < s.logStart || !s.unwritten(at) || headless && at >= s.size && at > s.start {
 				note(at)
 			} else if broken != nil {
 				note(broken.at)
@@ -141,19 +152,31 @@ func gather(f file) (all, current state, damaged []int64, err error) {
 	return all, current, damaged, nil
 }
 
-// guessGeneration takes it from the first frame that is valid on its own terms.
-func (s *scanner) guessGeneration() error {
+// guessLap goes by the frames that are valid on their own terms. Those of version 1
+// are all of one lap. Of version 2 it takes the newest lap, and cannot be sure that
+// this was the last.
+func (s *scanner) guessLap() (sure bool, _ error) {
+	newest := lap{start: firstRegion, end: s.size}
 	for at := int64(blockSize); at+frameHeaderSize <= s.size; at += blockSize {
 		b, err := s.read(at, frameHeaderSize)
 		if len(b) < frameHeaderSize {
-			return err
+			return false, err
 		}
-		s.generation = le.Uint64(b[8:])
-		if f, err := s.frameAt(at); f != nil || err != nil {
-			return err
+		s.lap, s.header.version = lap{generation: le.Uint64(b[8:]), start: blockSize, end: s.size}, version
+		if string(b[:4]) == frameMagic1 {
+			s.header.version = 1
+		}
+		switch f, err := s.frameAt(at); {
+		case err != nil:
+			return false, err
+		case f != nil && s.header.version == 1:
+			return true, nil
+		case f != nil && at >= firstRegion:
+			newest.generation = max(newest.generation, s.generation)
 		}
 	}
-	return nil
+	s.lap, s.header.version = newest, version
+	return false, nil
 }
 
 // keepCopy copies rather than renames, so that a crash never leaves the

@@ -6,10 +6,13 @@ import (
 	"io"
 )
 
-// scanner finds the frames of one file.
+// scanner finds the frames of one file's current lap.
 type scanner struct {
-	file file
-	header
+	file   file
+	header header
+	lap
+	size      int64 // of the file, as far as it counts
+	pointers  pointers
 	readAhead int64
 	last      landmark // of the frame that replay applied last
 
@@ -17,32 +20,81 @@ type scanner struct {
 	bufAt int64
 }
 
-// newScanner reads the header. With a damaged one it still returns a scanner,
-// which knows only the file's size.
+// pointers is the bytes of both, to see whether a writer has changed one.
+type pointers [2][pointerSize]byte
+
+// newScanner reads the header and the pointers. With damage it still returns a
+// scanner, which knows what could be read.
 func newScanner(f file) (*scanner, error) {
 	size, err := f.size()
 	if err != nil {
 		return nil, err
 	}
-	s := &scanner{file: f, header: header{size: size}}
+	s := &scanner{file: f, size: size}
 	b, err := s.read(0, headerSize)
 	if err != nil {
 		return nil, err
 	}
-	h, err := decodeHeader(b)
-	if err != nil {
-		return s, err
+	var broken error
+	if s.header, broken = decodeHeader(b); errors.Is(broken, errors.ErrUnsupported) {
+		return nil, broken
 	}
-	if s.header = h; size < h.size {
-		s.size = size
+	if s.header.version == 1 {
+		s.lap = s.header.onlyLap()
+	} else if err := s.findLap(broken == nil); err != nil {
+		return nil, err
+	}
+	switch {
+	case broken != nil:
+		return s, broken
+	case size < s.header.size:
 		return s, &damage{size, "the file is cut short"}
+	case s.lap == lap{}:
+		return s, &damage{firstPointer, "neither pointer is valid"}
 	}
+	s.size = s.header.size
 	return s, nil
 }
+
+// findLap follows the newer of the valid pointers.
+func (s *scanner) findLap(haveHeader bool) (err error) {
+	if s.pointers, err = readPointers(s.file); err != nil {
+		return err
+	}
+	for i, at := range []int64{firstPointer, secondPointer} {
+		l, generation := decodePointer(s.pointers[i][:], at)
+		ours := !haveHeader || generation == s.header.generation && l.end <= s.header.size
+		if ours && (s.lap == lap{} || l.number() > s.number()) {
+			s.lap = l
+		}
+	}
+	return nil
+}
+
+func readPointers(f file) (p pointers, _ error) {
+	var b [blockSize + pointerSize]byte
+	if _, err := f.ReadAt(b[:], firstPointer); err != nil && !errors.Is(err, io.EOF) {
+		return p, err
+	}
+	return pointers{[pointerSize]byte(b[:]), [pointerSize]byte(b[blockSize:])}, nil
+}
+
+// hasBothPointers is false after a lap's start was torn, or a pointer damaged.
+func (s *scanner) hasBothPointers() bool {
+	first, _ := decodePointer(s.pointers[0][:], firstPointer)
+	second, _ := decodePointer(s.pointers[1][:], secondPointer)
+	return s.header.version == 1 || first == second
+}
+
+// limit is where the lap's region ends, or the file if that is sooner.
+func (s *scanner) limit() int64 { return min(s.end, s.size) }
 
 // read returns n bytes, or fewer at the end of the file, until the next read.
 func (s *scanner) read(at, n int64) ([]byte, error) {
 	n = max(0, min(n, s.size-at))
+	if n == 0 {
+		return nil, nil
+	}
 	if at < s.bufAt || at+n > s.bufAt+int64(len(s.buf)) {
 		// A reader that only looks for news reads little, and a recovery a lot.
 		s.readAhead = min(max(4*s.readAhead, frameHeaderSize), 128<<10)
@@ -86,11 +138,11 @@ func (s *scanner) stillHas(m landmark) bool {
 // frameAt returns nil if no valid frame starts at that place.
 func (s *scanner) frameAt(at int64) (*frame, error) {
 	b, err := s.read(at, frameHeaderSize)
-	if len(b) < frameHeaderSize || string(b[:4]) != frameMagic || le.Uint64(b[8:]) != s.generation || le.Uint64(b[16:]) != uint64(at) {
+	if at >= s.limit() || !s.startsFrame(b) || le.Uint64(b[16:]) != uint64(at) {
 		return nil, err
 	}
 	length := le.Uint64(b[24:])
-	if length > uint64(s.size-at-frameHeaderSize) {
+	if length > uint64(s.limit()-at-frameHeaderSize) {
 		return nil, nil
 	}
 	n := frameHeaderSize + int64(length)
@@ -100,9 +152,17 @@ func (s *scanner) frameAt(at int64) (*frame, error) {
 	return &frame{b[frameHeaderSize:], at + roundUp(n), le.Uint32(b[4:])}, nil
 }
 
+func (s *scanner) startsFrame(b []byte) bool {
+	magic := frameMagic
+	if s.header.version == 1 {
+		magic = frameMagic1
+	}
+	return len(b) == frameHeaderSize && string(b[:4]) == magic && le.Uint64(b[8:]) == s.generation
+}
+
 // nextFrame returns the place of the first valid frame after the block at, or 0.
 func (s *scanner) nextFrame(at int64) (int64, error) {
-	for at += blockSize; at < s.size; at += blockSize {
+	for at += blockSize; at < s.limit(); at += blockSize {
 		if f, err := s.frameAt(at); f != nil || err != nil {
 			return at, err
 		}
@@ -110,11 +170,13 @@ func (s *scanner) nextFrame(at int64) (int64, error) {
 	return 0, nil
 }
 
-// unwritten reports whether this block and the next still start with zeros.
+// unwritten reports whether this block and the next start as they did before the
+// lap: with zeros or, in a region that is used again, with no frame of this lap.
 func (s *scanner) unwritten(at int64) bool {
+	reused := s.header.version != 1 && s.number() >= 2
 	for _, at := range []int64{at, at + blockSize} {
-		b, err := s.read(at, frameHeaderSize)
-		if err != nil || string(b) != string(zeros[:len(b)]) {
+		b, err := s.read(at, min(frameHeaderSize, s.limit()-at))
+		if err != nil || s.startsFrame(b) || !reused && string(b) != string(zeros[:len(b)]) {
 			return false
 		}
 	}
@@ -153,7 +215,7 @@ func (s *scanner) replay(into state, at int64, resumed bool) (end int64, closed 
 		switch {
 		case err != nil:
 			return 0, false, err
-		case !into.apply(f.payload):
+		case !into.apply(f.payload, s.header.version):
 			return 0, false, &damage{at, "a frame has the right checksum and makes no sense"}
 		}
 		s.last, at = landmark{at, f.checksum}, f.end

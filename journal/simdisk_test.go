@@ -321,7 +321,7 @@ func (f *simFile) Close() error {
 func (d *simDisk) tiny() geometry {
 	g := defaults
 	g.firstLog, g.fullLog, g.snapshotFrame = 4*blockSize, 5*blockSize, 2000
-	g.generation = func() uint64 {
+	g.random = func() uint64 {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		return d.rng.Uint64()

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -25,6 +26,7 @@ type topicState struct {
 type entry struct {
 	offset int64
 	extra  *extra // nil when there is no position
+	epoch  int32
 }
 
 type extra struct{ topicID, metadata string }
@@ -45,6 +47,11 @@ func (t *topicState) put(partition int32, e entry) {
 	i := int(partition)
 	if i < len(t.dense) && t.dense[i].extra != nil {
 		t.dense[i] = e
+		return
+	}
+	if i < len(t.dense) && t.sparse == nil {
+		t.dense[i] = e
+		t.count++
 		return
 	}
 	if _, there := t.sparse[partition]; !there {
@@ -107,6 +114,9 @@ func (s state) list() []offsetstore.Position {
 		// pointer written cost more, and most positions need only one.
 		p := &positions[i]
 		p.Topic, p.Partition, p.Offset = topic, partition, e.offset
+		if e.epoch != noEpoch {
+			p.Epoch = e.epochAtOffset()
+		}
 		if e.extra != noExtra {
 			p.TopicID, p.Metadata = e.extra.topicID, e.extra.metadata
 		}
@@ -116,12 +126,21 @@ func (s state) list() []offsetstore.Position {
 }
 
 func (e entry) position(topic string, partition int32) offsetstore.Position {
-	return offsetstore.Position{Topic: topic, Partition: partition, Offset: e.offset, TopicID: e.extra.topicID, Metadata: e.extra.metadata}
+	return offsetstore.Position{Topic: topic, Partition: partition, Offset: e.offset, TopicID: e.extra.topicID, Metadata: e.extra.metadata, Epoch: e.epochAtOffset()}
+}
+
+func (e entry) epochAtOffset() offsetstore.Epoch {
+	return core.EpochAt(e.offset, offsetstore.Epoch{Number: e.epoch, Offset: e.offset})
 }
 
 // apply reports false, having applied a part, if the payload makes no sense.
-func (s state) apply(payload []byte) bool {
+func (s state) apply(payload []byte, version uint32) bool {
 	d := decoder{rest: payload}
+	firstPut := uint64(tagPut)
+	if version == 1 {
+		firstPut = tagField
+	}
+	epoch, puts := int32(noEpoch), 0
 	var name []byte
 	var t *topicState
 	var x *extra
@@ -132,16 +151,25 @@ func (s state) apply(payload []byte) bool {
 	}
 	defer dropIfEmpty()
 	for len(d.rest) > 0 {
-		switch tag := d.number(math.MaxInt32 + tagPut); {
+		switch tag := d.number(math.MaxInt32 + firstPut); {
 		case d.bad, tag != tagTopic && t == nil:
 			return false
-		case tag >= tagPut:
+		case tag >= firstPut:
 			if offset := d.number(math.MaxInt64); !d.bad {
-				t.put(int32(tag-tagPut), entry{int64(offset), x})
+				t.put(int32(tag-firstPut), entry{int64(offset), x, epoch})
+				puts++
 			}
 		case tag == tagDelete:
 			if partition := d.number(math.MaxInt32); !d.bad {
 				t.delete(int32(partition))
+			}
+		case tag == tagField:
+			number := d.number(math.MaxUint64)
+			if value := (decoder{rest: d.bytes()}); number == fieldEpoch {
+				if epoch = noEpoch; len(value.rest) > 0 {
+					epoch = int32(value.number(math.MaxInt32))
+				}
+				d.bad = d.bad || value.bad
 			}
 		case tag == tagExtra:
 			if id, metadata := d.bytes(), d.bytes(); t.recent.topicID != string(id) || t.recent.metadata != string(metadata) {
@@ -153,12 +181,15 @@ func (s state) apply(payload []byte) bool {
 			x = t.recent
 		default:
 			dropIfEmpty()
-			name, x = d.bytes(), noExtra
+			// Topics tend to be of one size, and growing to it costs more than filling it.
+			like := min(puts, len(d.rest)/2)
+			puts = 0
+			name, x, epoch = d.bytes(), noExtra, noEpoch
 			if t = s[string(name)]; t == nil {
 				if valid.Topic(string(name)) != nil {
 					return false
 				}
-				t = &topicState{recent: noExtra}
+				t = &topicState{recent: noExtra, dense: make([]entry, like)}
 				s[string(name)] = t
 			}
 		}
