@@ -151,7 +151,7 @@ func checkFileStore(t *testing.T, u user, at string) {
 			required = append(required, word)
 		}
 	}
-	assert.ElementsMatch(t, []string{"example.com/app", module, "github.com/gofrs/flock", "github.com/google/renameio/v2", "golang.org/x/sys"}, required)
+	assert.ElementsMatch(t, []string{"example.com/app", module, "github.com/gofrs/flock", "github.com/google/renameio/v2", "golang.org/x/sync", "golang.org/x/sys", "golang.org/x/text"}, required)
 }
 
 // checkConsumer shows that a new module which gets the given modules resumes across a restart.

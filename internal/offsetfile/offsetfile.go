@@ -4,15 +4,16 @@ package offsetfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
@@ -25,6 +26,7 @@ const (
 	suffix      = ".offset"
 	keyTopicID  = "topic-id"
 	keyMetadata = "metadata"
+	keyEpoch    = "epoch-at-offset"
 )
 
 // Value is what one file holds.
@@ -32,6 +34,7 @@ type Value struct {
 	Offset   int64
 	TopicID  string
 	Metadata string
+	Epoch    core.Epoch
 }
 
 // Name returns the name of a partition's file.
@@ -52,11 +55,16 @@ func IsTemp(name string) bool {
 	return ok && target != name && name[0] == '.'
 }
 
-// Encode returns the text for v.
+// Encode returns the text for v, without an epoch that does not count.
 func Encode(v Value) []byte {
 	data := append(strconv.AppendInt(nil, v.Offset, 10), '\n')
 	data = appendField(data, keyTopicID, v.TopicID)
-	return appendField(data, keyMetadata, v.Metadata)
+	data = appendField(data, keyMetadata, v.Metadata)
+	if epoch := core.EpochAt(v.Offset, v.Epoch); epoch != (core.Epoch{}) {
+		// In quotes like the others, so that a line which is cut short shows.
+		data = appendField(data, keyEpoch, fmt.Sprintf("%d@%d", epoch.Number, epoch.Offset))
+	}
+	return data
 }
 
 func appendField(data []byte, key, value string) []byte {
@@ -101,6 +109,7 @@ func Decode(data []byte) (Value, error) {
 		// Not wrapped: the file is at fault, not the caller's argument.
 		return Value{}, errors.New(strings.TrimPrefix(err.Error(), core.ErrInvalid.Error()+": "))
 	}
+	v.Epoch = core.EpochAt(v.Offset, v.Epoch)
 	return v, nil
 }
 
@@ -109,15 +118,13 @@ func toText(data []byte) (string, error) {
 	if len(data) > MaxSize {
 		return "", fmt.Errorf("the file is over %d KiB", MaxSize>>10)
 	}
-	text, ok := string(data), true
-	switch {
-	case strings.HasPrefix(text, "\xff\xfe"):
-		text, ok = fromUTF16(data, binary.LittleEndian)
-	case strings.HasPrefix(text, "\xfe\xff"):
-		text, ok = fromUTF16(data, binary.BigEndian)
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return "", err
 	}
+	text := string(decoded)
 	switch {
-	case !ok:
+	case isDamagedUTF16(data, text):
 		return "", errors.New("the file's UTF-16 is damaged or cut short")
 	case strings.Contains(text, "\x00"):
 		return "", errors.New("the file contains NUL bytes")
@@ -128,14 +135,23 @@ func toText(data []byte) (string, error) {
 	return strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n"), nil
 }
 
-func fromUTF16(data []byte, order binary.ByteOrder) (text string, ok bool) {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
+// replacementAfter maps each UTF-16 byte order mark to U+FFFD in that byte order.
+var replacementAfter = map[string]string{"\xff\xfe": "\xfd\xff", "\xfe\xff": "\xff\xfd"}
+
+// isDamagedUTF16 reports whether text has more U+FFFD than data spells out. The
+// decoder reports damage in no other way, and metadata may hold that character.
+func isDamagedUTF16(data []byte, text string) bool {
+	replacements := strings.Count(text, "\ufffd")
+	if replacements == 0 {
+		return false
 	}
-	runes := utf16.Decode(units)
-	// A lone surrogate decodes to U+FFFD, and so does not survive the way back.
-	return string(runes), len(data)%2 == 0 && slices.Equal(utf16.Encode(runes), units)
+	spelling, isUTF16 := replacementAfter[string(data[:2])]
+	for unit := range slices.Chunk(data, 2) {
+		if string(unit) == spelling {
+			replacements--
+		}
+	}
+	return isUTF16 && replacements > 0
 }
 
 func parseOffset(line string) (int64, error) {
@@ -155,22 +171,38 @@ func (v *Value) parseField(line string, seen map[string]bool) error {
 	if !found || !isKey(key) {
 		return fmt.Errorf("%.40q follows the offset and is not key=value", line)
 	}
-	var field *string
-	switch key {
-	case keyTopicID:
-		field = &v.TopicID
-	case keyMetadata:
-		field = &v.Metadata
-	default:
+	if key != keyTopicID && key != keyMetadata && key != keyEpoch {
 		return nil // a later version's
 	}
 	if seen[key] {
 		return fmt.Errorf("%s is given twice", key)
 	}
 	seen[key] = true
-	if !strings.HasPrefix(value, `"`) || json.Unmarshal([]byte(value), field) != nil {
+	var text string
+	if !strings.HasPrefix(value, `"`) || json.Unmarshal([]byte(value), &text) != nil {
 		return fmt.Errorf("%s is not one whole JSON string in double quotes: %.40q", key, value)
 	}
+	switch key {
+	case keyTopicID:
+		v.TopicID = text
+	case keyMetadata:
+		v.Metadata = text
+	case keyEpoch:
+		return v.parseEpoch(text)
+	}
+	return nil
+}
+
+// parseEpoch refuses damage, since taking it for an unknown epoch would silently
+// turn off the check for a log that was cut.
+func (v *Value) parseEpoch(text string) error {
+	numberText, offsetText, _ := strings.Cut(text, "@")
+	number, numberErr := strconv.ParseInt(numberText, 10, 32)
+	offset, offsetErr := strconv.ParseInt(offsetText, 10, 64)
+	if numberErr != nil || offsetErr != nil {
+		return fmt.Errorf(`%s is %.40q, not an epoch and its offset such as "7@42" (without this line the epoch is unknown)`, keyEpoch, text)
+	}
+	v.Epoch = core.Epoch{Number: int32(number), Offset: offset}
 	return nil
 }
 

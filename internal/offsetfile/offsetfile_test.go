@@ -29,7 +29,7 @@ func TestOnlyOurNamesAreRecognised(t *testing.T) {
 }
 
 func FuzzDecodeNeverInventsAnOffset(f *testing.F) {
-	for _, seed := range []string{"7\n", "\ufeff 7\r\n", "\xff\xfe7\x00", "\xfe\xff\x007", "7\nmetadata=\"a\\n\"\nx=y", "7\n8\n", "-7"} {
+	for _, seed := range []string{"7\n", "\ufeff 7\r\n", "\xff\xfe7\x00", "\xfe\xff\x007", "7\nmetadata=\"a\\n\"\nx=y", "7\n8\n", "-7", "7\nepoch-at-offset=\"0@7\"", "8\nepoch-at-offset=\"3@7\""} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -55,7 +55,7 @@ func FuzzEveryValidValueSurvives(f *testing.F) {
 		if valid.Value(offset, topicID, metadata) != nil {
 			return
 		}
-		want := Value{offset, topicID, metadata}
+		want := Value{Offset: offset, TopicID: topicID, Metadata: metadata}
 		got, err := Decode(Encode(want))
 		require.NoError(t, err)
 		require.Equal(t, want, got)
