@@ -1,6 +1,7 @@
 package offsetstore
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -10,13 +11,20 @@ import (
 	"github.com/offsetstore/offsetstore/internal/disk"
 )
 
-// replaceFile writes data to a new file in tmpDir, flushes it and renames it over
-// path. The rename is durable only once the caller has synced path's directory.
-func replaceFile(path, tmpDir string, data []byte) (err error) {
+// replaceFile writes data to a temporary file, flushes it and renames it over the
+// partition's file. The rename is durable only once the caller has synced dir.
+func replaceFile(ctx context.Context, dir *disk.TopicDir, partition int32, data []byte) (err error) {
+	release, err := dir.HoldStaging(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+
+	path := dir.File(partition)
 	if err := makeReplaceable(path); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(tmpDir, "."+filepath.Base(path))
+	file, err := os.CreateTemp(dir.Staging, "."+filepath.Base(path))
 	if err != nil {
 		return err
 	}
@@ -40,7 +48,7 @@ func replaceFile(path, tmpDir string, data []byte) (err error) {
 		return err
 	}
 	defer root.Close()
-	staged := filepath.Join(filepath.Base(tmpDir), filepath.Base(file.Name()))
+	staged := filepath.Join(filepath.Base(dir.Staging), filepath.Base(file.Name()))
 	return disk.Retry(func() error { return root.Rename(staged, filepath.Base(path)) })
 }
 

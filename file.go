@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/disk"
@@ -21,15 +21,11 @@ import (
 // <dir>/<topic>/<partition>.offset. Goroutines and processes of one machine may
 // share a directory; of two saves to one partition, the later wins.
 type FileStore struct {
-	dir      *disk.Dir
+	tree     *disk.Tree
 	readOnly bool
-	slots    slots
 
 	use    sync.RWMutex // shared by operations, so that Close waits for them
 	closed bool
-
-	mu     sync.Mutex
-	topics map[string]*topicDir // those written to
 }
 
 var _ Store = (*FileStore)(nil)
@@ -37,15 +33,12 @@ var _ Store = (*FileStore)(nil)
 // NewFileStore opens the store in dir, and creates dir if it is missing.
 func NewFileStore(dir string, opts ...Option) (*FileStore, error) {
 	set, err := option.Apply(dir, opts)
-	s := &FileStore{readOnly: set.ReadOnly, slots: newSlots(), topics: map[string]*topicDir{}}
+	s := &FileStore{readOnly: set.ReadOnly}
 	if err == nil {
-		s.dir, err = disk.OpenStore(dir, disk.Files, set)
+		s.tree, err = disk.OpenTree(dir, set)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("offsetstore: open %s: %w", dir, err)
-	}
-	if !s.readOnly {
-		s.sweep()
 	}
 	return s, nil
 }
@@ -59,99 +52,104 @@ func (s *FileStore) Load(topic string, partition int32) (*int64, error) {
 // Save stores the next offset to read, and returns once it would survive a
 // power cut. After an error the file holds the old offset or the new one.
 func (s *FileStore) Save(topic string, partition int32, offset int64) error {
-	return s.Commit(context.Background(), Position{Topic: topic, Partition: partition, Offset: offset})
+	p := Position{Topic: topic, Partition: partition, Offset: offset}
+	return s.failSave(p, s.save(context.Background(), p))
+}
+
+func (s *FileStore) save(ctx context.Context, p Position) error {
+	s.use.RLock()
+	defer s.use.RUnlock()
+
+	// Validate, before a name can reach the file system.
+	if err := cmp.Or(s.canWrite(ctx), p.Validate()); err != nil {
+		return err
+	}
+	dir, err := s.tree.MakeTopicDir(ctx, p.Topic)
+	if err != nil {
+		return err
+	}
+	// Write a temporary file, sync it, and rename it over the offset file.
+	if err := replaceFile(ctx, dir, p.Partition, encode(p)); err != nil {
+		return err
+	}
+	// Sync the directory, or a power cut could undo the rename.
+	return dir.Sync()
 }
 
 // Commit saves the positions in parallel. Each is all-or-nothing, and the batch
 // is not: the error names the partitions that failed, and the others are stored.
 func (s *FileStore) Commit(ctx context.Context, positions ...Position) error {
+	if len(positions) == 1 {
+		return s.failSave(positions[0], s.save(ctx, positions[0]))
+	}
+	return s.saveBatch(ctx, positions)
+}
+
+// saveBatch takes the steps of save, each for the whole batch before the next, so
+// that one sync of a directory covers all the renames in it.
+func (s *FileStore) saveBatch(ctx context.Context, batch []Position) error {
 	s.use.RLock()
 	defer s.use.RUnlock()
-	fail := func(p Position, err error) error { return s.fail("save", p.Topic, p.Partition, err) }
-	if err := checkBatch(positions, s.canWrite(ctx), fail); err != nil {
+
+	if err := checkBatch(batch, s.canWrite(ctx), s.failSave); err != nil {
 		return err
 	}
-	positions = core.LastWins(positions)
-	topics := s.prepare(ctx, positions)
-	for _, p := range positions {
+	batch = core.LastWins(batch)
+	topics, topicOf := indexTopics(batch)
+
+	dirs := make([]*disk.TopicDir, len(topics))
+	dirErrs := inParallel(len(topics), func(t int) (err error) {
+		dirs[t], err = s.tree.MakeTopicDir(ctx, topics[t])
+		return err
+	})
+	for i, p := range batch {
 		// Whether the file system can hold a name shows only now.
-		if err := topics[p.Topic].err; errors.Is(err, ErrInvalid) {
-			return fail(p, err)
+		if err := dirErrs[topicOf[i]]; errors.Is(err, ErrInvalid) {
+			return s.failSave(p, err)
 		}
 	}
 
-	// Write each value under .tmp, fsync it, and rename it over the offset file.
-	errs := make([]error, len(positions))
-	inParallel(len(positions), func(i int) {
-		p, topic := positions[i], topics[positions[i].Topic]
-		if errs[i] = topic.err; errs[i] != nil {
-			return
+	renamedIn := make([]atomic.Bool, len(topics))
+	errs := inParallel(len(batch), func(i int) error {
+		p, t := batch[i], topicOf[i]
+		if dirErrs[t] != nil {
+			return dirErrs[t]
 		}
-		errs[i] = s.slots.do(ctx, func() error {
-			release, err := disk.HoldStaging(ctx, topic.tmp)
-			if err != nil {
-				return err
-			}
-			defer release()
-			value := offsetfile.Value{Offset: p.Offset, TopicID: p.TopicID, Metadata: p.Metadata}
-			return replaceFile(s.path(p.Topic, p.Partition), topic.tmp, offsetfile.Encode(value))
-		})
+		if err := replaceFile(ctx, dirs[t], p.Partition, encode(p)); err != nil {
+			return err
+		}
+		renamedIn[t].Store(true)
+		return nil
 	})
 
-	// Then fsync each directory, or a power cut could undo the renames.
-	inParallel(len(positions), func(i int) {
-		if errs[i] == nil {
-			errs[i] = topics[positions[i].Topic].syncOnce()
+	syncErrs := inParallel(len(topics), func(t int) error {
+		if !renamedIn[t].Load() {
+			return nil
 		}
-		if errs[i] != nil {
-			errs[i] = fail(positions[i], errs[i])
-		}
+		return dirs[t].Sync()
 	})
+	for i, p := range batch {
+		errs[i] = s.failSave(p, cmp.Or(errs[i], syncErrs[topicOf[i]]))
+	}
 	return core.Join(errs)
 }
 
-// Get is [FileStore.Load] with the topic ID and the metadata.
-func (s *FileStore) Get(ctx context.Context, topic string, partition int32) (stored *Position, err error) {
+// Get is [FileStore.Load] with the topic ID, the metadata and the epoch.
+func (s *FileStore) Get(ctx context.Context, topic string, partition int32) (*Position, error) {
 	s.use.RLock()
 	defer s.use.RUnlock()
-	if err = cmp.Or(s.canRead(ctx), valid.Key(topic, partition)); err == nil {
-		err = s.slots.do(ctx, func() error {
-			exists, err := s.findTopic(topic)
-			if exists {
-				stored, err = s.read(topic, partition)
-			}
-			if stored == nil && err == nil {
-				return s.dir.Present() // only true absence is nil
-			}
-			return err
-		})
+	if err := cmp.Or(s.canRead(ctx), valid.Key(topic, partition)); err != nil {
+		return nil, s.fail("load", topic, partition, err)
 	}
-	return stored, s.fail("load", topic, partition, err)
-}
-
-func (s *FileStore) read(topic string, partition int32) (*Position, error) {
-	data, err := disk.ReadFile(s.path(topic, partition), offsetfile.MaxSize+1)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, nil
-	case errors.Is(err, disk.ErrNotRegular):
-		return nil, fmt.Errorf("%w: %w; move it away and save the right offset", ErrCorrupt, err)
-	case err != nil:
-		return nil, err
+	data, found, err := s.tree.Read(ctx, topic, partition)
+	if err != nil || !found {
+		return nil, s.fail("load", topic, partition, err)
 	}
-	p, err := ParseOffsetFile(data)
+	p, err := decode(topic, partition, data)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w; save the right offset over it, or delete it to start afresh", ErrCorrupt, err)
+		return nil, s.fail("load", topic, partition, err)
 	}
-	p.Topic, p.Partition = topic, partition
 	return &p, nil
-}
-
-// ParseOffsetFile reads the content of one offset file, as a [FileStore] does. The
-// topic and the partition are left empty, since only the file's path has them.
-func ParseOffsetFile(data []byte) (Position, error) {
-	v, err := offsetfile.Decode(data)
-	return Position{Offset: v.Offset, TopicID: v.TopicID, Metadata: v.Metadata}, err
 }
 
 // List returns every readable position, and the joined errors of the others. It
@@ -160,47 +158,34 @@ func (s *FileStore) List(ctx context.Context) (positions []Position, err error) 
 	s.use.RLock()
 	defer s.use.RUnlock()
 	var errs []error
+	visit := func(topic string, partition int32, data []byte, err error) {
+		var p Position
+		if err == nil {
+			p, err = decode(topic, partition, data)
+		}
+		if err != nil {
+			errs = append(errs, s.fail("list", topic, partition, err))
+			return
+		}
+		positions = append(positions, p)
+	}
 	if err = s.canRead(ctx); err == nil {
-		err = s.slots.do(ctx, func() error {
-			return s.walk(ctx, func(topic string, partition int32) {
-				if p, err := s.read(topic, partition); err != nil {
-					errs = append(errs, s.fail("list", topic, partition, err))
-				} else if p != nil {
-					positions = append(positions, *p)
-				}
-			})
-		})
+		err = s.tree.ReadAll(ctx, visit)
 	}
 	if err != nil {
-		errs = append(errs, fmt.Errorf("offsetstore: list %s: %w", s.dir.Path, err))
+		errs = append(errs, fmt.Errorf("offsetstore: list %s: %w", s.tree.Path(), err))
 	}
 	core.Sort(positions)
 	return positions, core.Join(errs)
 }
 
 // Delete removes the partition's file durably, also a corrupt one.
-func (s *FileStore) Delete(ctx context.Context, topic string, partition int32) (err error) {
+func (s *FileStore) Delete(ctx context.Context, topic string, partition int32) error {
 	s.use.RLock()
 	defer s.use.RUnlock()
-	if err = cmp.Or(s.canWrite(ctx), valid.Key(topic, partition)); err == nil {
-		err = s.slots.do(ctx, func() error {
-			exists, err := s.findTopic(topic)
-			if err == nil {
-				_, err = s.dir.Held()
-			}
-			if err != nil {
-				return err
-			}
-			// Absence is synced too: whoever removed the file may not have.
-			if !exists {
-				return disk.SyncDir(s.dir.Path)
-			}
-			path := s.path(topic, partition)
-			if err := disk.Retry(func() error { return os.Remove(path) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-			return disk.SyncDir(filepath.Dir(path))
-		})
+	err := cmp.Or(s.canWrite(ctx), valid.Key(topic, partition))
+	if err == nil {
+		err = s.tree.Remove(ctx, topic, partition)
 	}
 	return s.fail("delete", topic, partition, err)
 }
@@ -214,7 +199,27 @@ func (s *FileStore) Close() error {
 		return nil
 	}
 	s.closed = true
-	return s.dir.Close()
+	return s.tree.Close()
+}
+
+// ParseOffsetFile reads the content of one offset file, as a [FileStore] does. The
+// topic and the partition are left empty, since only the file's path has them.
+func ParseOffsetFile(data []byte) (Position, error) {
+	v, err := offsetfile.Decode(data)
+	return Position{Offset: v.Offset, TopicID: v.TopicID, Metadata: v.Metadata, Epoch: v.Epoch}, err
+}
+
+func decode(topic string, partition int32, data []byte) (Position, error) {
+	p, err := ParseOffsetFile(data)
+	if err != nil {
+		return Position{}, fmt.Errorf("%w: %w; save the right offset over it, or delete it to start afresh", ErrCorrupt, err)
+	}
+	p.Topic, p.Partition = topic, partition
+	return p, nil
+}
+
+func encode(p Position) []byte {
+	return offsetfile.Encode(offsetfile.Value{Offset: p.Offset, TopicID: p.TopicID, Metadata: p.Metadata, Epoch: p.Epoch})
 }
 
 func (s *FileStore) canRead(ctx context.Context) error { return usable(ctx, s.closed) }
@@ -226,14 +231,43 @@ func (s *FileStore) canWrite(ctx context.Context) error {
 	return s.canRead(ctx)
 }
 
-func (s *FileStore) path(topic string, partition int32) string {
-	return filepath.Join(s.dir.Path, topic, offsetfile.Name(partition))
-}
-
 // fail is newError with the path of the partition's file, if it can have one.
 func (s *FileStore) fail(op, topic string, partition int32, err error) error {
 	if err == nil || valid.Key(topic, partition) != nil {
 		return newError(op, topic, partition, err)
 	}
-	return &Error{Op: op, Topic: topic, Partition: partition, Path: s.path(topic, partition), Err: err}
+	return core.Wrap[Error](op, topic, partition, s.tree.File(topic, partition), err)
+}
+
+func (s *FileStore) failSave(p Position, err error) error {
+	return s.fail("save", p.Topic, p.Partition, err)
+}
+
+// indexTopics returns each topic of the batch once, and for each position the
+// index of its topic among them.
+func indexTopics(batch []Position) (topics []string, topicOf []int) {
+	index := map[string]int{}
+	for _, p := range batch {
+		if _, seen := index[p.Topic]; !seen {
+			index[p.Topic] = len(topics)
+			topics = append(topics, p.Topic)
+		}
+		topicOf = append(topicOf, index[p.Topic])
+	}
+	return topics, topicOf
+}
+
+// inParallel returns the errors of step(0) to step(n-1). One failure stops no other step.
+func inParallel(n int, step func(i int) error) []error {
+	errs := make([]error, n)
+	var group errgroup.Group
+	group.SetLimit(disk.MaxParallel)
+	for i := range n {
+		group.Go(func() error {
+			errs[i] = step(i)
+			return nil
+		})
+	}
+	_ = group.Wait() // the errors are in errs
+	return errs
 }

@@ -1,5 +1,6 @@
 // Package disk holds what the stores that live in a directory share: creating
 // and locking it, reading a file without surprises, and syncing directories.
+// [Tree] is a FileStore's directory of topics.
 package disk
 
 import (

@@ -6,16 +6,26 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
+)
+
+const (
+	// O_NONBLOCK does nothing to a directory, but without it package os spends four
+	// system calls on setting and clearing it.
+	dirFlags = os.O_RDONLY | unix.O_DIRECTORY | unix.O_NONBLOCK
+
+	// These hold even if the file was swapped since the caller looked at it.
+	readFlags = os.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY
 )
 
 // SyncDir makes the directory's entries durable. A file system that cannot sync
 // a directory (some shared folders and network mounts) is tolerated, because
 // nothing better can be done there. A sync that it tried and failed is an error.
 func SyncDir(path string) error {
-	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	dir, err := openDir(path)
 	if err != nil {
 		return err
 	}
@@ -43,14 +53,53 @@ func isOffLimits(err error) bool {
 
 func mayWrite(dir string) bool { return unix.Access(dir, unix.W_OK|unix.X_OK) == nil }
 
-// The flags hold even if the file was swapped since the caller looked at it.
-func openForReading(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+func openDir(path string) (*os.File, error) { return os.OpenFile(path, dirFlags, 0) }
+
+func openForReading(path string) (*os.File, error) { return os.OpenFile(path, readFlags, 0) }
+
+// readEntry is [ReadFile] for an entry of an open directory, into buf. The entry
+// already tells the file's type, and a bare descriptor costs far less than an os.File.
+func readEntry(dir *os.File, entry fs.DirEntry, buf []byte) ([]byte, error) {
+	if !entry.Type().IsRegular() {
+		return nil, notRegular(entry.Type())
+	}
+	fail := func(op string, err error) error {
+		return &fs.PathError{Op: op, Path: filepath.Join(dir.Name(), entry.Name()), Err: err}
+	}
+	fd, err := uninterrupted(func() (int, error) {
+		return unix.Openat(int(dir.Fd()), entry.Name(), readFlags|unix.O_CLOEXEC, 0)
+	})
+	if err != nil {
+		return nil, fail("open", err)
+	}
+	defer func() { _ = unix.Close(fd) }()
+
+	// A short read is not the end, and half of a number is still a number.
+	size := 0
+	for size < len(buf) {
+		n, err := uninterrupted(func() (int, error) { return unix.Read(fd, buf[size:]) })
+		if err != nil {
+			return nil, fail("read", err)
+		}
+		if n == 0 {
+			break
+		}
+		size += n
+	}
+	return buf[:size], nil
+}
+
+func uninterrupted(call func() (int, error)) (int, error) {
+	for {
+		if n, err := call(); !errors.Is(err, unix.EINTR) {
+			return n, err
+		}
+	}
 }
 
 // The lock is on the directory itself, which therefore stays empty. A mode that
 // no directory has keeps flock from hiding EIO behind an attempt to reopen it
 // for writing.
 func stagingLock(dir string) *flock.Flock {
-	return flock.New(dir, flock.SetFlag(os.O_RDONLY|unix.O_DIRECTORY), flock.SetPermissions(fs.ModeSymlink))
+	return flock.New(dir, flock.SetFlag(dirFlags), flock.SetPermissions(fs.ModeSymlink))
 }

@@ -117,6 +117,13 @@ func openForReading(path string) (*os.File, error) {
 	return os.OpenInRoot(filepath.Dir(path), filepath.Base(path))
 }
 
+func openDir(path string) (*os.File, error) { return os.Open(path) }
+
+// readEntry is [ReadFile] for an entry of an open directory, with buf's length as the limit.
+func readEntry(dir *os.File, entry fs.DirEntry, buf []byte) ([]byte, error) {
+	return ReadFile(filepath.Join(dir.Name(), entry.Name()), int64(len(buf)))
+}
+
 // Windows cannot lock a directory.
 func stagingLock(dir string) *flock.Flock {
 	return flock.New(filepath.Join(dir, "@lock"), flock.SetPermissions(0o666))

@@ -1,4 +1,4 @@
-package offsetstore_test
+package filetest_test
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/filetest"
 	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
@@ -49,10 +50,10 @@ func TestKillLosesNoAcknowledgedSave(t *testing.T) {
 		acked := testenv.KillAtRandom(t, testenv.Child(t, "count", dir, fmt.Sprint(stored+1)), rng)
 		stored = load(t, reader, "orders", 0)
 		require.Contains(t, []int64{acked, acked + 1}, stored)
-		require.LessOrEqual(t, len(files(t, dir)), 2, "the offset file, and at most the last kill's temporary file")
+		require.LessOrEqual(t, len(filetest.Files(t, dir)), 2, "the offset file, and at most the last kill's temporary file")
 	}
 	open(t, dir)
-	assert.Len(t, files(t, dir), 1)
+	assert.Len(t, filetest.Files(t, dir), 1)
 }
 
 // sealed returns a position whose fields vouch for each other, and whose length
@@ -108,5 +109,5 @@ func TestWritersReadersAndOpenersShareAPartition(t *testing.T) {
 	writers.Wait()
 	done()
 	others.Wait()
-	assert.Len(t, files(t, dir), 1)
+	assert.Len(t, filetest.Files(t, dir), 1)
 }

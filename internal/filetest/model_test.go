@@ -1,4 +1,4 @@
-package offsetstore_test
+package filetest_test
 
 import (
 	"cmp"
@@ -27,6 +27,9 @@ func TestFileStoreBehavesLikeAMap(t *testing.T) {
 	positions := rapid.Custom(func(t *rapid.T) position {
 		p := keys.Draw(t, "key")
 		p.Offset, p.TopicID, p.Metadata = rapid.Int64Min(0).Draw(t, "offset"), text.Draw(t, "id"), text.Draw(t, "metadata")
+		if p.Offset > 0 && rapid.Bool().Draw(t, "has an epoch") {
+			p.Epoch = offsetstore.Epoch{Number: rapid.Int32Min(0).Draw(t, "epoch"), Offset: p.Offset}
+		}
 		return p
 	})
 	keyOf := func(p position) position { return position{Topic: p.Topic, Partition: p.Partition} }

@@ -1,6 +1,6 @@
 //go:build unix
 
-package offsetstore_test
+package filetest_test
 
 import (
 	"context"
@@ -21,6 +21,7 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/internal/disk"
+	"github.com/offsetstore/offsetstore/internal/filetest"
 	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
@@ -40,7 +41,7 @@ func init() {
 }
 
 func TestWhateverElseStandsAtAFilesPathIsCorrupt(t *testing.T) {
-	target := writeFile(t, t.TempDir(), "target", "5\n")
+	target := filetest.WriteFile(t, t.TempDir(), "target", "5\n")
 	link := func(to string) func(string) error { return func(path string) error { return os.Symlink(to, path) } }
 	for name, create := range map[string]func(path string) error{
 		"pipe":           func(path string) error { return unix.Mkfifo(path, 0o666) },
@@ -70,16 +71,16 @@ func TestWhateverElseStandsAtAFilesPathIsCorrupt(t *testing.T) {
 
 			require.NoError(t, store.Save("orders", 0, 9))
 			assert.EqualValues(t, 9, load(t, store, "orders", 0))
-			assert.Equal(t, map[string]string{"target": "5\n"}, files(t, filepath.Dir(target)))
+			assert.Equal(t, map[string]string{"target": "5\n"}, filetest.Files(t, filepath.Dir(target)))
 		})
 	}
 }
 
 func TestLinksInTheStoreAreNotFollowed(t *testing.T) {
 	dir, outside := t.TempDir(), t.TempDir()
-	writeFile(t, outside, "0.offset", "5\n")
-	writeFile(t, outside, ".0.offset1", "looks like a leftover")
-	before := files(t, outside)
+	filetest.WriteFile(t, outside, "0.offset", "5\n")
+	filetest.WriteFile(t, outside, ".0.offset1", "looks like a leftover")
+	before := filetest.Files(t, outside)
 	require.NoError(t, os.Symlink(outside, filepath.Join(dir, "linked")))
 	require.NoError(t, os.Symlink("nowhere", filepath.Join(dir, "dangling")))
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "orders"), 0o777))
@@ -96,7 +97,7 @@ func TestLinksInTheStoreAreNotFollowed(t *testing.T) {
 	listed, err := store.List(t.Context())
 	assert.NoError(t, err)
 	assert.Empty(t, listed)
-	assert.Equal(t, before, files(t, outside))
+	assert.Equal(t, before, filetest.Files(t, outside))
 }
 
 func TestAVanishedDirectoryIsAnErrorNotAbsence(t *testing.T) {
@@ -194,7 +195,7 @@ func TestModesComeFromTheUmaskAlone(t *testing.T) {
 
 func TestABusyTopicIsSweptByALaterSave(t *testing.T) {
 	dir := t.TempDir()
-	temp := writeFile(t, dir, "orders/.tmp/.3.offset77", "a live writer's")
+	temp := filetest.WriteFile(t, dir, "orders/.tmp/.3.offset77", "a live writer's")
 	release, err := disk.HoldStaging(t.Context(), filepath.Dir(temp))
 	require.NoError(t, err)
 	store := open(t, dir)

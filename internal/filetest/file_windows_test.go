@@ -1,4 +1,4 @@
-package offsetstore_test
+package filetest_test
 
 import (
 	"io"

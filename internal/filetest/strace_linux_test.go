@@ -1,4 +1,4 @@
-package offsetstore_test
+package filetest_test
 
 import (
 	"context"
@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/filetest"
 	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
@@ -36,6 +37,9 @@ func init() {
 		switch topic := args[1] + "/orders"; args[0] {
 		case "delete":
 			err = store.Delete(context.Background(), "orders", 0)
+		case "batch":
+			err = store.Commit(context.Background(), offsetstore.Position{Topic: "orders", Offset: 42},
+				offsetstore.Position{Topic: "orders", Partition: 1, Offset: 43}, offsetstore.Position{Topic: "audit", Offset: 44})
 		case "restore":
 			err = errors.Join(store.Save("orders", 0, 1), os.RemoveAll(topic), os.MkdirAll(topic+"/.tmp", 0o777),
 				os.Chtimes(args[1], time.Time{}, time.Unix(1, 0)), // a clock tick later, without the wait
@@ -93,7 +97,7 @@ const (
 func dirSyncCall(dir string) string { return `^fsync\(\d+<` + regexp.QuoteMeta(dir) + `>\)` }
 
 func TestSaveWritesSyncsRenamesSyncsAndOnlyThenReturns(t *testing.T) {
-	base := tempDir(t)
+	base := filetest.TempDir(t)
 	dir := base + "/new/store"
 	made := []string{base + "/new", dir, dir + "/orders"}
 
@@ -114,6 +118,31 @@ func TestSaveWritesSyncsRenamesSyncsAndOnlyThenReturns(t *testing.T) {
 
 	calls, _ = trace(t, "delete", dir)
 	requireInOrder(t, calls, `^unlink.*/orders/0\.offset"`, dirSyncCall(dir+"/orders"), returnCall)
+}
+
+func TestABatchSyncsEachDirectoryOnceAfterItsRenames(t *testing.T) {
+	dir := filetest.TempDir(t)
+	calls, _ := trace(t, "batch", dir, "-f")
+	for i := range calls {
+		// Each line starts with its thread, and may be cut short by another thread's.
+		calls[i] = strings.Replace(strings.TrimLeft(calls[i], "0123456789 "), " <unfinished ...>", ")", 1)
+	}
+	for _, file := range [][2]string{{"orders", "0"}, {"orders", "1"}, {"audit", "0"}} {
+		temp, dirSync := "/"+file[0]+`/\.tmp/\.`+file[1]+`\.offset\d+`, dirSyncCall(dir+"/"+file[0])
+		requireInOrder(t, calls, `^write\(.*`+temp, `^fsync\(.*`+temp, `^rename.*`+temp, dirSync, returnCall)
+		later := calls[find(t, calls, dirSync)+1:]
+		assert.False(t, slices.ContainsFunc(later, regexp.MustCompile(dirSync).MatchString), "synced twice")
+	}
+}
+
+func TestAFailedDirectorySyncFailsOnlyThatTopicOfABatch(t *testing.T) {
+	dir := filetest.TempDir(t)
+	require.NoError(t, open(t, dir).Save("orders", 0, 7))
+	_, output := trace(t, "batch", dir, "-f", "-P", dir+"/orders", "-e", "inject=fsync:error=EIO")
+	assert.Contains(t, output, dir+"/orders/0.offset")
+	assert.Contains(t, output, dir+"/orders/1.offset")
+	assert.Contains(t, output, syscall.EIO.Error())
+	assert.NotContains(t, output, dir+"/audit")
 }
 
 // saveFailing saves 42 over 7 while the call that matches pattern fails with errno.
@@ -139,7 +168,7 @@ func saveFailing(t *testing.T, dir, pattern, errno string) (output string) {
 }
 
 func TestAFailureAtEachStepIsReturnedAndLeavesAWholeValue(t *testing.T) {
-	dir := tempDir(t)
+	dir := filetest.TempDir(t)
 	for step, c := range map[string]struct{ call, left string }{
 		"parent sync":    {dirSyncCall(dir), "7\n"},
 		"lock":           {`^flock\(.*\.tmp>, LOCK_SH`, "7\n"},
@@ -155,14 +184,14 @@ func TestAFailureAtEachStepIsReturnedAndLeavesAWholeValue(t *testing.T) {
 				assert.Contains(t, output, dir+"/orders/0.offset")
 				assert.Contains(t, output, cause.Error())
 				assert.NotContains(t, output, "returned")
-				assert.Equal(t, map[string]string{"orders/0.offset": c.left}, files(t, dir))
+				assert.Equal(t, map[string]string{"orders/0.offset": c.left}, filetest.Files(t, dir))
 			})
 		}
 	}
 }
 
 func TestAFileSystemThatCannotSyncDirectoriesIsTolerated(t *testing.T) {
-	dir := tempDir(t)
+	dir := filetest.TempDir(t)
 	for _, errno := range []string{"EINVAL", "EOPNOTSUPP", "EBADF", "ENOTTY"} {
 		assert.Equal(t, "returned", saveFailing(t, dir, dirSyncCall(dir+"/orders"), errno), errno)
 	}
