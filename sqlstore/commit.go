@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
@@ -24,7 +25,11 @@ func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) e
 	if len(batch) == 0 {
 		return err
 	}
-	return batchError(batch, s.update(ctx, func(tx *sql.Tx) error { return s.write(ctx, tx, batch) }))
+	if err := s.update(ctx, func(tx *sql.Tx) error { return s.write(ctx, tx, batch) }); err != nil {
+		return batchError(batch, err)
+	}
+	s.resumeMigration(ctx)
+	return nil
 }
 
 // CommitTx is [Store.Commit] inside the caller's transaction, which must be on
@@ -75,14 +80,17 @@ func (s *Store) prepare(ctx context.Context, positions []offsetstore.Position) (
 	if err := valid.Batch(positions, saveError); err != nil {
 		return nil, err
 	}
-	batch := core.LastWins(positions) // a copy, if there is anything to sort
+	batch := slices.Clone(core.LastWins(positions))
+	for i, p := range batch {
+		batch[i].Epoch = core.EpochAt(p.Offset, p.Epoch)
+	}
 	core.Sort(batch)
 	return batch, nil
 }
 
 // write upserts the batch. After an error, tx must be rolled back.
 func (s *Store) write(ctx context.Context, tx *sql.Tx, batch []offsetstore.Position) error {
-	owned, err := s.dialect.write(ctx, tx, s.group, batch)
+	owned, err := s.dialect.write(ctx, tx, s.group, batch, s.migration.done.Load())
 	if err != nil {
 		return err
 	}

@@ -29,24 +29,43 @@ type dialect interface {
 
 	// write guards tx and upserts a sorted batch in one statement. It returns
 	// how many of the positions carried the current token. Unless that is all
-	// that carry one, tx must be rolled back.
-	write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position) (owned int, err error)
+	// that carry one, tx must be rolled back. epochs says whether the table has
+	// their columns.
+	write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, epochs bool) (owned int, err error)
 
 	// hasSchema is a query for whether the table offsetstore_schema exists.
 	hasSchema() string
 
 	// createSchema lists statements that are safe beside a rival's.
 	createSchema() []string
+
+	// hasEpochs is a query for whether the migration is there for this role to use.
+	hasEpochs() string
+
+	// addEpochs tries the migration once, whole or not at all. It is safe beside a
+	// rival's, and waits only briefly for a lock.
+	addEpochs(ctx context.Context) error
+
+	// epochsSQL is the migration as an administrator would run it.
+	epochsSQL() string
 }
 
-// onConflict ends each dialect's write, and holds the fence. A token for a
-// partition without a row inserts one that is not claimed, so it is not counted.
-const onConflict = `
-	ON CONFLICT (group_name, topic, partition_id) DO UPDATE
-	SET next_offset = excluded.next_offset, topic_id = excluded.topic_id, metadata = excluded.metadata,
-		claimed = excluded.token <> 0
-	WHERE excluded.token = 0 OR (p.claimed AND p.token = excluded.token)
-	RETURNING claimed`
+// upsert is each dialect's write, and holds the fence. rows yields the columns in the
+// order below. A token for a partition without a row inserts one that is not claimed,
+// so it is not counted.
+func upsert(rows string, epochs bool) string {
+	columns := `group_name, topic, partition_id, next_offset, topic_id, metadata, token`
+	set := `next_offset = excluded.next_offset, topic_id = excluded.topic_id, metadata = excluded.metadata,
+		claimed = excluded.token <> 0`
+	if epochs {
+		columns += `, epoch_number, epoch_offset`
+		set += `, epoch_number = excluded.epoch_number, epoch_offset = excluded.epoch_offset, epoch_writes = p.epoch_writes + 1`
+	}
+	return `INSERT INTO offsetstore_positions AS p (` + columns + `) ` + rows + `
+		ON CONFLICT (group_name, topic, partition_id) DO UPDATE SET ` + set + `
+		WHERE excluded.token = 0 OR (p.claimed AND p.token = excluded.token)
+		RETURNING claimed`
+}
 
 // detect asks the database what it is, since a driver's type may be a wrapper's.
 func detect(ctx context.Context, db *sql.DB, idle time.Duration) (d dialect, err error) {
@@ -63,7 +82,7 @@ func detect(ctx context.Context, db *sql.DB, idle time.Duration) (d dialect, err
 			if !strings.HasPrefix(version, "PostgreSQL") {
 				return fmt.Errorf("%w: the database is %q, not PostgreSQL or SQLite", errors.ErrUnsupported, version)
 			}
-			d = newPostgres(db, idle)
+			d = newPostgres(db, version, idle)
 			return nil
 		}
 		if other := conn.QueryRowContext(ctx, `SELECT sqlite_version()`).Scan(&version); other != nil {

@@ -25,6 +25,9 @@ func ReadOnly() Option { return func(c *config) { c.readOnly = true } }
 // between two statements before PostgreSQL rolls it back. It bounds how long a
 // frozen process delays the next [Store.Claim]. The default is 20 s. SQLite has
 // no server to enforce it.
+//
+// A pause in reading a large result counts too, if the server runs on Linux and is
+// reached over TCP. A statement that is still running has no limit; see docs/sql.md.
 func IdleTimeout(d time.Duration) Option { return func(c *config) { c.idle = d } }
 
 func configure(opts []Option) (config, error) {

@@ -5,32 +5,44 @@ import (
 	"database/sql"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
 )
 
 type postgres struct {
-	db                 *sql.DB
-	guardSQL, writeSQL string
+	db                                 *sql.DB
+	guardSQL, writeSQL, writeEpochsSQL string
 }
 
-func newPostgres(db *sql.DB, idle time.Duration) *postgres {
-	// Both last until the transaction ends. Every level of synchronous_commit
+func newPostgres(db *sql.DB, version string, idle time.Duration) *postgres {
+	// These last until the transaction ends. Every level of synchronous_commit
 	// but "off" flushes, and is the administrator's choice about replicas.
 	settings := fmt.Sprintf(`set_config('idle_in_transaction_session_timeout', '%d', TRUE),
 		CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', TRUE) END`,
 		idle.Milliseconds())
+	if strings.Contains(version, "linux") {
+		// A session whose client has stopped reading a result is not idle, and
+		// statement_timeout does not interrupt its send. The kernel can. On other
+		// systems the server would log a complaint at each write.
+		settings += fmt.Sprintf(`, CASE WHEN current_setting('tcp_user_timeout', TRUE) IS NOT NULL
+			THEN set_config('tcp_user_timeout', '%d', TRUE) END`, idle.Milliseconds())
+	}
+	settings = `concat(` + settings + `)`
+
+	// unnest yields the rows in the arrays' order, and so they are locked in it.
+	const rows = `SELECT $1::text, unnest($2::text[]), unnest($3::integer[]), unnest($4::bigint[]),
+		unnest($5::text[]), unnest($6::text[]), unnest($7::bigint[])`
+	// The settings ride along to save a round trip.
+	counted := func(upsert string) string {
+		return `WITH written AS (` + upsert + `) SELECT count(*), ` + settings + ` FROM written WHERE claimed`
+	}
 	return &postgres{
-		db:       db,
-		guardSQL: `SELECT ` + settings,
-		// unnest yields the rows in the arrays' order, and so they are locked in
-		// it. The settings ride along to save a round trip.
-		writeSQL: `WITH written AS (
-			INSERT INTO offsetstore_positions AS p (group_name, topic, partition_id, next_offset, topic_id, metadata, token)
-			SELECT $1::text, unnest($2::text[]), unnest($3::integer[]), unnest($4::bigint[]),
-				unnest($5::text[]), unnest($6::text[]), unnest($7::bigint[])` + onConflict + `)
-			SELECT count(*), ` + settings + ` FROM written WHERE claimed`,
+		db:             db,
+		guardSQL:       `SELECT ` + settings,
+		writeSQL:       counted(upsert(rows, false)),
+		writeEpochsSQL: counted(upsert(rows+`, unnest($8::integer[]), unnest($9::bigint[])`, true)),
 	}
 }
 
@@ -46,8 +58,8 @@ func (d *postgres) guard(ctx context.Context, tx *sql.Tx) error {
 
 func (*postgres) patient(context.Context, *sql.Tx) (func(), error) { return func() {}, nil }
 
-func (d *postgres) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position) (owned int, err error) {
-	var topics, partitions, offsets, topicIDs, metadata, tokens array
+func (d *postgres) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, epochs bool) (owned int, err error) {
+	var topics, partitions, offsets, topicIDs, metadata, tokens, epochNumbers, epochOffsets array
 	for _, p := range batch {
 		topics.addText(p.Topic)
 		partitions.addInt(int64(p.Partition))
@@ -55,10 +67,19 @@ func (d *postgres) write(ctx context.Context, tx *sql.Tx, group string, batch []
 		topicIDs.addText(p.TopicID)
 		metadata.addText(p.Metadata)
 		tokens.addInt(p.Token)
+		epochNumbers.addInt(int64(p.Epoch.Number))
+		epochOffsets.addInt(p.Epoch.Offset)
 	}
-	var setting sql.NullString
-	err = tx.QueryRowContext(ctx, d.writeSQL, group, topics.literal(), partitions.literal(), offsets.literal(),
-		topicIDs.literal(), metadata.literal(), tokens.literal()).Scan(&owned, &setting, &setting)
+	var result *sql.Row
+	if epochs {
+		result = tx.QueryRowContext(ctx, d.writeEpochsSQL, group, topics.literal(), partitions.literal(), offsets.literal(),
+			topicIDs.literal(), metadata.literal(), tokens.literal(), epochNumbers.literal(), epochOffsets.literal())
+	} else {
+		result = tx.QueryRowContext(ctx, d.writeSQL, group, topics.literal(), partitions.literal(), offsets.literal(),
+			topicIDs.literal(), metadata.literal(), tokens.literal())
+	}
+	var settings string
+	err = result.Scan(&owned, &settings)
 	return owned, err
 }
 
@@ -84,6 +105,40 @@ func (*postgres) createSchema() []string {
 			PRIMARY KEY (group_name, topic, partition_id)
 		) WITH (fillfactor = 40)`,
 	}
+}
+
+// hasEpochs looks at rights too, since those granted by column do not cover new ones.
+func (*postgres) hasEpochs() string {
+	return `SELECT count(*) = 3 AND EXISTS (SELECT FROM pg_trigger
+			WHERE tgrelid = to_regclass('offsetstore_positions') AND tgname = 'offsetstore_forget_epoch')
+		FROM pg_attribute
+		WHERE attrelid = to_regclass('offsetstore_positions') AND attname IN ('epoch_number', 'epoch_offset', 'epoch_writes')
+			AND NOT EXISTS (SELECT FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE']) AS privilege
+				WHERE has_column_privilege(attrelid, 'next_offset', privilege) AND NOT has_column_privilege(attrelid, attnum, privilege))`
+}
+
+func (d *postgres) addEpochs(ctx context.Context) error {
+	_, err := d.db.ExecContext(ctx, d.epochsSQL())
+	return err
+}
+
+// epochsSQL is one statement, so the table is never locked while the server waits for
+// a client. Every other statement queues behind an ALTER TABLE that waits for its
+// lock, hence the short timeout. That lock also puts rivals in order.
+func (*postgres) epochsSQL() string {
+	return `DO $$ BEGIN
+		SET LOCAL lock_timeout = '250ms';
+		ALTER TABLE offsetstore_positions
+			ADD COLUMN IF NOT EXISTS epoch_number integer NOT NULL DEFAULT 0,
+			ADD COLUMN IF NOT EXISTS epoch_offset bigint NOT NULL DEFAULT 0,
+			ADD COLUMN IF NOT EXISTS epoch_writes bigint NOT NULL DEFAULT 0;
+		CREATE OR REPLACE FUNCTION offsetstore_forget_epoch() RETURNS trigger LANGUAGE plpgsql
+			AS 'BEGIN NEW.epoch_number := 0; NEW.epoch_offset := 0; RETURN NEW; END';
+		CREATE TRIGGER offsetstore_forget_epoch BEFORE UPDATE OF next_offset, topic_id ON offsetstore_positions
+			FOR EACH ROW WHEN (OLD.epoch_offset <> 0 AND NEW.epoch_writes = OLD.epoch_writes)
+			EXECUTE PROCEDURE offsetstore_forget_epoch();
+	EXCEPTION WHEN duplicate_object THEN NULL;
+	END $$;`
 }
 
 // array builds the text form of an array. Drivers differ on slices, but each

@@ -78,6 +78,13 @@ func isConflict(err error) bool {
 		strings.Contains(text, "schema is locked")
 }
 
+// isLockTimeout reports whether PostgreSQL gave up waiting for a lock.
+func isLockTimeout(err error) bool {
+	const lockNotAvailable = "55P03"
+	var server interface{ SQLState() string }
+	return errors.As(err, &server) && server.SQLState() == lockNotAvailable
+}
+
 // withContext adds the end of ctx to err, which drivers report in many ways.
 func withContext(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() == nil || errors.Is(err, ctx.Err()) {

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
@@ -122,10 +123,15 @@ func setPragma(ctx context.Context, c connection, name string, value int64) (res
 	return func() { _ = set(old) }, set(value)
 }
 
-func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position) (owned int, err error) {
+func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, epochs bool) (owned int, err error) {
 	list, err := json.Marshal(batch)
 	if err != nil {
 		return 0, err
+	}
+	values := `$1, json_extract(value, '$.Topic'), json_extract(value, '$.Partition'), json_extract(value, '$.Offset'),
+		json_extract(value, '$.TopicID'), json_extract(value, '$.Metadata'), json_extract(value, '$.Token')`
+	if epochs {
+		values += `, json_extract(value, '$.Epoch.Number'), json_extract(value, '$.Epoch.Offset')`
 	}
 	err = eachRow(ctx, tx, func(rows *sql.Rows) error {
 		var claimed bool
@@ -134,10 +140,7 @@ func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offs
 			owned++
 		}
 		return err
-	}, `INSERT INTO offsetstore_positions AS p (group_name, topic, partition_id, next_offset, topic_id, metadata, token)
-		SELECT $1, json_extract(value, '$.Topic'), json_extract(value, '$.Partition'), json_extract(value, '$.Offset'),
-			json_extract(value, '$.TopicID'), json_extract(value, '$.Metadata'), json_extract(value, '$.Token')
-		FROM json_each($2) WHERE TRUE`+onConflict, group, string(list))
+	}, upsert(`SELECT `+values+` FROM json_each($2) WHERE TRUE`, epochs), group, string(list))
 	return owned, err
 }
 
@@ -161,4 +164,40 @@ func (*sqlite) createSchema() []string {
 			PRIMARY KEY (group_name, topic, partition_id)
 		) STRICT, WITHOUT ROWID`,
 	}
+}
+
+func (*sqlite) hasEpochs() string {
+	return `SELECT count(*) = 3 AND EXISTS (SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND name = 'offsetstore_forget_epoch')
+		FROM pragma_table_info('offsetstore_positions') WHERE name IN ('epoch_number', 'epoch_offset', 'epoch_writes')`
+}
+
+var sqliteMigration = []string{
+	`ALTER TABLE offsetstore_positions ADD COLUMN epoch_number INTEGER NOT NULL DEFAULT 0;`,
+	`ALTER TABLE offsetstore_positions ADD COLUMN epoch_offset INTEGER NOT NULL DEFAULT 0;`,
+	`ALTER TABLE offsetstore_positions ADD COLUMN epoch_writes INTEGER NOT NULL DEFAULT 0;`,
+	`CREATE TRIGGER IF NOT EXISTS offsetstore_forget_epoch AFTER UPDATE OF next_offset, topic_id ON offsetstore_positions
+	WHEN OLD.epoch_offset <> 0 AND NEW.epoch_writes = OLD.epoch_writes
+	BEGIN
+		UPDATE offsetstore_positions SET epoch_number = 0, epoch_offset = 0
+		WHERE group_name = NEW.group_name AND topic = NEW.topic AND partition_id = NEW.partition_id;
+	END;`,
+}
+
+func (d *sqlite) addEpochs(ctx context.Context) error {
+	tx, end, err := d.begin(ctx, sql.LevelDefault)
+	if err != nil {
+		return err
+	}
+	defer end()
+	for _, statement := range sqliteMigration {
+		// SQLite has no ADD COLUMN IF NOT EXISTS.
+		if _, err := tx.ExecContext(ctx, statement); err != nil && !strings.Contains(err.Error(), "duplicate column name") {
+			return err
+		}
+	}
+	return tx.Commit()
+}
+
+func (*sqlite) epochsSQL() string {
+	return `BEGIN; ` + strings.Join(sqliteMigration, " ") + ` COMMIT;`
 }

@@ -34,7 +34,8 @@ type Store struct {
 	dialect dialect
 	group   string
 	config
-	closed atomic.Bool
+	migration migration
+	closed    atomic.Bool
 }
 
 var (
@@ -46,6 +47,10 @@ var (
 // without NUL. It finds out which kind of database db is, and creates the tables
 // if they are missing; otherwise it needs no right to create anything. It
 // refuses a schema that is newer than it knows.
+//
+// Unless the store is read-only, Open also adds what keeps [offsetstore.Epoch] to a
+// table that lacks it. If the role may not, or the table stays busy for 2 s, the store
+// works without epochs for now, and says so once through [log/slog.Default].
 func Open(ctx context.Context, db *sql.DB, group string, opts ...Option) (*Store, error) {
 	s := &Store{db: db, group: group}
 	if err := s.open(ctx, opts); err != nil {
@@ -69,7 +74,10 @@ func (s *Store) open(ctx context.Context, opts []Option) (err error) {
 	if s.dialect, err = detect(ctx, s.db, s.idle); err != nil {
 		return err
 	}
-	return s.ensureSchema(ctx)
+	if err := s.ensureSchema(ctx); err != nil {
+		return err
+	}
+	return s.migrate(ctx)
 }
 
 // Load returns the next offset to read, or nil, nil when none is stored.
@@ -86,14 +94,19 @@ func (s *Store) Save(topic string, partition int32, offset int64) error {
 	return s.Commit(context.Background(), offsetstore.Position{Topic: topic, Partition: partition, Offset: offset})
 }
 
-// Get is [Store.Load] with the topic ID and the metadata. It takes no row lock.
+// Get is [Store.Load] with the topic ID, the metadata and the epoch. It takes no
+// row lock.
 func (s *Store) Get(ctx context.Context, topic string, partition int32) (stored *offsetstore.Position, err error) {
+	var columns string
 	if err = cmp.Or(s.canRead(ctx), valid.Key(topic, partition)); err == nil {
+		columns, err = s.valueColumns(ctx)
+	}
+	if err == nil {
 		var r row
 		err = retry(ctx, func() error {
-			return s.db.QueryRowContext(ctx, `SELECT next_offset, topic_id, metadata FROM offsetstore_positions
+			return s.db.QueryRowContext(ctx, `SELECT `+columns+` FROM offsetstore_positions
 				WHERE group_name = $1 AND topic = $2 AND partition_id = $3`,
-				s.group, topic, partition).Scan(&r.offset, &r.topicID, &r.metadata)
+				s.group, topic, partition).Scan(&r.offset, &r.topicID, &r.metadata, &r.epochNumber, &r.epochOffset)
 		})
 		if err == nil || errors.Is(err, sql.ErrNoRows) {
 			stored, err = r.position(topic, partition)
@@ -106,7 +119,11 @@ func (s *Store) Get(ctx context.Context, topic string, partition int32) (stored 
 // partition number, and the joined errors of rows that are not valid.
 func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err error) {
 	var errs []error
+	var columns string
 	if err = s.canRead(ctx); err == nil {
+		columns, err = s.valueColumns(ctx)
+	}
+	if err == nil {
 		err = retry(ctx, func() error {
 			positions, errs = nil, nil
 			return eachRow(ctx, s.db, func(rows *sql.Rows) error {
@@ -115,7 +132,7 @@ func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err
 					partition int32
 					r         row
 				)
-				if err := rows.Scan(&topic, &partition, &r.offset, &r.topicID, &r.metadata); err != nil {
+				if err := rows.Scan(&topic, &partition, &r.offset, &r.topicID, &r.metadata, &r.epochNumber, &r.epochOffset); err != nil {
 					return err
 				}
 				if p, err := r.position(topic, partition); err != nil {
@@ -124,7 +141,7 @@ func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err
 					positions = append(positions, *p)
 				}
 				return nil
-			}, `SELECT topic, partition_id, next_offset, topic_id, metadata FROM offsetstore_positions
+			}, `SELECT topic, partition_id, `+columns+` FROM offsetstore_positions
 				WHERE group_name = $1`, s.group)
 		})
 	}
@@ -139,14 +156,18 @@ func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err
 // is writing the position, and returns what is stored after it, or nil. The
 // token is one higher than that of the claim before.
 func (s *Store) Claim(ctx context.Context, topic string, partition int32) (stored *offsetstore.Position, token int64, err error) {
+	var columns string
 	if err = cmp.Or(s.canWrite(ctx), valid.Key(topic, partition)); err == nil {
+		columns, err = s.valueColumns(ctx)
+	}
+	if err == nil {
 		err = s.guardedUpdate(ctx, func(tx *sql.Tx) error {
 			var r row
 			err := tx.QueryRowContext(ctx, `INSERT INTO offsetstore_positions AS p
 				(group_name, topic, partition_id, token, claimed) VALUES ($1, $2, $3, 1, TRUE)
 				ON CONFLICT (group_name, topic, partition_id) DO UPDATE SET token = p.token + 1, claimed = TRUE
-				RETURNING token, next_offset, topic_id, metadata`,
-				s.group, topic, partition).Scan(&token, &r.offset, &r.topicID, &r.metadata)
+				RETURNING token, `+columns,
+				s.group, topic, partition).Scan(&token, &r.offset, &r.topicID, &r.metadata, &r.epochNumber, &r.epochOffset)
 			if err == nil {
 				stored, err = r.position(topic, partition)
 			}
@@ -199,8 +220,9 @@ func (s *Store) canWrite(ctx context.Context) error {
 
 // row is the stored value of a partition.
 type row struct {
-	offset            sql.NullInt64
-	topicID, metadata string
+	offset                   sql.NullInt64
+	topicID, metadata        string
+	epochNumber, epochOffset int64
 }
 
 func (r row) position(topic string, partition int32) (*offsetstore.Position, error) {
@@ -211,7 +233,11 @@ func (r row) position(topic string, partition int32) (*offsetstore.Position, err
 		// Not wrapped: ErrInvalid would blame the caller's arguments.
 		return nil, fmt.Errorf("%w: %s; correct the row in offsetstore_positions", offsetstore.ErrCorrupt, err.Error())
 	}
-	return &offsetstore.Position{Topic: topic, Partition: partition, Offset: r.offset.Int64, TopicID: r.topicID, Metadata: r.metadata}, nil
+	p := &offsetstore.Position{Topic: topic, Partition: partition, Offset: r.offset.Int64, TopicID: r.topicID, Metadata: r.metadata}
+	if number := int32(r.epochNumber); int64(number) == r.epochNumber { // SQLite's column holds 64 bits
+		p.Epoch = core.EpochAt(p.Offset, offsetstore.Epoch{Number: number, Offset: r.epochOffset})
+	}
+	return p, nil
 }
 
 // fail wraps err in an *offsetstore.Error, unless it is nil.

@@ -73,10 +73,13 @@ func (s *Store) Transact(ctx context.Context, from int64, to offsetstore.Positio
 		commitErr = tx.Commit()
 		return nil
 	}()
-	if commitErr == nil {
-		return err
+	if commitErr != nil {
+		return saveError(to, s.settle(ctx, to, mark, withContext(ctx, commitErr)))
 	}
-	return saveError(to, s.settle(ctx, to, mark, withContext(ctx, commitErr)))
+	if err == nil {
+		s.resumeMigration(ctx)
+	}
+	return err
 }
 
 // advance makes the guarded write, which also keeps rivals out until tx ends.
@@ -84,11 +87,7 @@ func (s *Store) advance(ctx context.Context, tx *sql.Tx, from int64, to offsetst
 	if err := s.dialect.guard(ctx, tx); err != nil {
 		return err
 	}
-	result, err := tx.ExecContext(ctx, `UPDATE offsetstore_positions
-		SET next_offset = $1, topic_id = $2, metadata = $3, last_tx = $4
-		WHERE group_name = $5 AND topic = $6 AND partition_id = $7
-			AND claimed AND token = $8 AND next_offset = $9`,
-		to.Offset, to.TopicID, to.Metadata, mark, s.group, to.Topic, to.Partition, to.Token, from)
+	result, err := s.move(ctx, tx, from, to, mark)
 	if err != nil {
 		return err
 	}
@@ -100,6 +99,24 @@ func (s *Store) advance(ctx context.Context, tx *sql.Tx, from int64, to offsetst
 	}
 	_, err = s.dialect.patient(ctx, tx)
 	return err
+}
+
+// move updates the row, if the claim holds and the offset is from.
+func (s *Store) move(ctx context.Context, tx *sql.Tx, from int64, to offsetstore.Position, mark int64) (sql.Result, error) {
+	if !s.migration.done.Load() {
+		return tx.ExecContext(ctx, `UPDATE offsetstore_positions
+			SET next_offset = $1, topic_id = $2, metadata = $3, last_tx = $4
+			WHERE group_name = $5 AND topic = $6 AND partition_id = $7
+				AND claimed AND token = $8 AND next_offset = $9`,
+			to.Offset, to.TopicID, to.Metadata, mark, s.group, to.Topic, to.Partition, to.Token, from)
+	}
+	epoch := core.EpochAt(to.Offset, to.Epoch)
+	return tx.ExecContext(ctx, `UPDATE offsetstore_positions
+		SET next_offset = $1, topic_id = $2, metadata = $3, last_tx = $4,
+			epoch_number = $5, epoch_offset = $6, epoch_writes = epoch_writes + 1
+		WHERE group_name = $7 AND topic = $8 AND partition_id = $9
+			AND claimed AND token = $10 AND next_offset = $11`,
+		to.Offset, to.TopicID, to.Metadata, mark, epoch.Number, epoch.Offset, s.group, to.Topic, to.Partition, to.Token, from)
 }
 
 // settle returns nil if the transaction that wrote mark has committed, although

@@ -33,7 +33,7 @@ func BenchmarkFencedCommit(b *testing.B) {
 	ways := []func(offset int64) error{
 		func(offset int64) error {
 			for i := range batch {
-				batch[i].Offset = offset
+				batch[i] = inEpoch(1, at(batch[i].Partition, offset, batch[i].Token))
 			}
 			return m.Commit(b.Context(), batch...)
 		},
