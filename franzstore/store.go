@@ -23,7 +23,8 @@ import (
 // __consumer_offsets, as an [offsetstore.Store]. It is for reading them and for
 // moving positions in and out. Kafka cannot keep all that other stores do:
 //
-//   - TopicID is dropped. Metadata is kept.
+//   - TopicID is dropped. Metadata is kept, and so is Epoch, as the commit's leader
+//     epoch (Kafka 2.1 and later).
 //   - Offsets expire once the group has been empty for offsets.retention.minutes
 //     (seven days by default), and go when their topic is deleted.
 //   - Only partitions that exist can be written, and only while the group has no
@@ -134,6 +135,9 @@ func (s *Store) fetch(ctx context.Context, op string, topics []kmsg.OffsetFetchR
 				position := offsetstore.Position{Topic: t.Topic, Partition: p.Partition, Offset: p.Offset}
 				if p.Metadata != nil {
 					position.Metadata = *p.Metadata
+				}
+				if p.LeaderEpoch >= 0 && p.Offset > 0 {
+					position.Epoch = offsetstore.Epoch{Number: p.LeaderEpoch, Offset: p.Offset}
 				}
 				positions = append(positions, position)
 			}

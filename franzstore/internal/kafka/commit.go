@@ -36,6 +36,9 @@ func (c *Cluster) commit(ctx context.Context, group string, id identity, positio
 	for _, p := range positions {
 		partition := kmsg.NewOffsetCommitRequestTopicPartition()
 		partition.Partition, partition.Offset, partition.Metadata = p.Partition, p.Offset, &p.Metadata
+		if p.Epoch.Offset == p.Offset && p.Offset > 0 && p.Epoch.Number >= 0 {
+			partition.LeaderEpoch = p.Epoch.Number // otherwise -1, which is Kafka's "unknown"
+		}
 		byTopic[p.Topic] = append(byTopic[p.Topic], partition)
 	}
 	// Newer brokers want topics by ID, and answer by ID.
