@@ -179,6 +179,20 @@ func (f *fake) write(p offsetstore.Position) error {
 		p.Metadata = ""
 	case "drops-topic-id":
 		p.TopicID = ""
+	case "drops-epoch":
+		p.Epoch = offsetstore.Epoch{}
+	case "epoch-0-is-unknown":
+		if p.Epoch.Number == 0 {
+			p.Epoch = offsetstore.Epoch{}
+		}
+	case "keeps-only-epoch-number":
+		if p.Epoch != (offsetstore.Epoch{}) {
+			p.Epoch.Offset = p.Offset
+		}
+	case "keeps-old-epoch":
+		if old != nil {
+			p.Epoch = cmp.Or(p.Epoch, old.Epoch)
+		}
 	case "keeps-old-metadata":
 		if old != nil {
 			p.Metadata = cmp.Or(p.Metadata, old.Metadata)
@@ -246,6 +260,9 @@ func (f *fake) Claim(ctx context.Context, topic string, partition int32) (*offse
 	stored := f.read(k)
 	if stored == nil && f.fault == "claim-stores-zero" {
 		f.positions[k] = &p
+	}
+	if stored != nil && f.fault == "claim-drops-epoch" {
+		stored.Epoch = offsetstore.Epoch{}
 	}
 	if f.tokens[k] == 0 || f.fault != "repeats-token" {
 		f.tokens[k]++

@@ -252,6 +252,6 @@ func show(p *position) string {
 	if p == nil {
 		return "nil"
 	}
-	return fmt.Sprintf("{%.40q partition %d offset %d, topic ID %.40q (%d bytes), metadata %.40q (%d bytes), token %d}",
-		p.Topic, p.Partition, p.Offset, p.TopicID, len(p.TopicID), p.Metadata, len(p.Metadata), p.Token)
+	return fmt.Sprintf("{%.40q partition %d offset %d, topic ID %.40q (%d bytes), metadata %.40q (%d bytes), token %d, epoch %+v}",
+		p.Topic, p.Partition, p.Offset, p.TopicID, len(p.TopicID), p.Metadata, len(p.Metadata), p.Token, p.Epoch)
 }

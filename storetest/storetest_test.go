@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/journal"
 	"github.com/offsetstore/offsetstore/storetest"
 )
 
@@ -44,6 +45,24 @@ func TestNoTopicIDExcusesTopicID(t *testing.T) {
 	storetest.Run(t, fakes("store", "drops-topic-id"), storetest.NoTopicID())
 }
 
+func TestStoreNeedNotKeepEpochs(t *testing.T) { storetest.Run(t, fakes("claimer", "drops-epoch")) }
+
+// Run would let these stores keep no epoch, or return one that does not count.
+func TestOurStoresKeepOnlyTheEpochThatCounts(t *testing.T) {
+	files, err := offsetstore.NewFileStore(t.TempDir())
+	require.NoError(t, err)
+	log, err := journal.Open(t.TempDir())
+	require.NoError(t, err)
+	for _, s := range []offsetstore.Store{offsetstore.NewMemoryStore(), files, log} {
+		kept := offsetstore.Position{Topic: "orders", Offset: 40, Epoch: offsetstore.Epoch{Number: 3, Offset: 40}}
+		require.NoError(t, s.Commit(t.Context(), kept, offsetstore.Position{Topic: "orders", Partition: 1, Offset: 41, Epoch: kept.Epoch}))
+		got, err := s.List(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, []offsetstore.Position{kept, {Topic: "orders", Partition: 1, Offset: 41}}, got, "%T", s)
+		require.NoError(t, s.Close())
+	}
+}
+
 func TestBrokenStoresFail(t *testing.T) {
 	cases := []struct{ kind, fault, caughtBy string }{
 		{"bare", "absent-is-zero", "AbsentIsNil"},
@@ -62,6 +81,10 @@ func TestBrokenStoresFail(t *testing.T) {
 		{"store", "drops-metadata", "CommitKeepsEveryField"},
 		{"store", "drops-topic-id", "CommitKeepsEveryField"},
 		{"store", "keeps-old-metadata", "WritesReplaceEveryField"},
+		{"store", "epoch-0-is-unknown", "EpochIsKeptWholeOrNotAtAll"},
+		{"store", "keeps-only-epoch-number", "EpochThatDoesNotCountIsDropped"},
+		{"store", "keeps-old-epoch", "WriteWithoutEpochClearsIt"},
+		{"claimer", "claim-drops-epoch", "EpochIsKeptWholeOrNotAtAll"},
 		{"store", "first-wins", "LastInBatchWins"},
 		{"store", "no-validation", "InvalidWritesNothing"},
 		{"store", "validates-late", "InvalidWritesNothing"},
