@@ -7,17 +7,26 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/offsetstore/offsetstore/internal/core"
 )
 
 // HoldStaging marks a directory of temporary files as in use until release is
 // called or the process dies. Any number of writers may hold it.
 func HoldStaging(ctx context.Context, dir string) (release func(), err error) {
-	lock := stagingLock(dir)
-	// Where this lock does not exist, no sweep can take it either.
-	if _, err := lock.TryRLockContext(ctx, time.Millisecond); err != nil && !errors.Is(err, errors.ErrUnsupported) {
-		return nil, &os.PathError{Op: "lock", Path: dir, Err: err}
+	for {
+		release, held, err := tryHoldStaging(dir)
+		switch {
+		case held:
+			return release, nil
+		case errors.Is(err, errors.ErrUnsupported):
+			return func() {}, nil // where this lock does not exist, no sweep can take it either
+		case err != nil:
+			return nil, &os.PathError{Op: "lock", Path: dir, Err: err}
+		case !core.Sleep(ctx, time.Millisecond):
+			return nil, &os.PathError{Op: "lock", Path: dir, Err: ctx.Err()}
+		}
 	}
-	return func() { _ = lock.Unlock() }, nil
 }
 
 // SweepStaging removes the files that dead writers left in dir, among those

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ type TopicDir struct {
 	Staging string // the directory for its temporary files
 
 	tree   *Tree
+	topic  string
 	path   string
 	shared SharedSync
 
@@ -39,25 +41,17 @@ func (t *Tree) MakeTopicDir(ctx context.Context, topic string) (*TopicDir, error
 	d.mu.Lock()
 	defer d.mu.Unlock()
 
-	exists, err := t.findTopic(topic)
-	if err == nil && !exists {
-		d.synced = time.Time{}
-		if err = mkdir(d.path); err == nil {
-			_, err = t.findTopic(topic) // another spelling may have won the race
+	if !d.isIntact() {
+		if err := d.create(); err != nil {
+			return nil, err
 		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	if exists, err = isDir(d.Staging); err == nil && !exists {
-		err = mkdir(d.Staging)
-	}
-	if err != nil {
-		return nil, err
-	}
 	parent, err := t.dir.Held()
-	if err != nil {
-		return nil, err
+	if err != nil || !os.SameFile(parent, t.opened) {
+		// A directory that has gone took its lock with it, and is the cause to name.
+		if err := cmp.Or(t.dir.Present(), err); err != nil {
+			return nil, err
+		}
 	}
 	// Also if the directory was there: whoever made it, or has made it anew since
 	// the last save, may not have synced it.
@@ -71,12 +65,41 @@ func (t *Tree) MakeTopicDir(ctx context.Context, topic string) (*TopicDir, error
 	return d, nil
 }
 
+// isIntact reports whether what an earlier save used is still in place. It changes
+// nothing, so it need not ask first whether the store's directory is still ours.
+func (d *TopicDir) isIntact() bool {
+	if d.synced.IsZero() {
+		return false
+	}
+	hasTopic, _ := isDir(d.path)
+	hasStaging, _ := isDir(d.Staging)
+	return hasTopic && hasStaging && d.tree.checkCase(d.topic) == nil
+}
+
+// create makes what is missing, or says what stands in the way.
+func (d *TopicDir) create() error {
+	exists, err := d.tree.findTopic(d.topic)
+	if err == nil && !exists {
+		d.synced = time.Time{}
+		if err = mkdir(d.path); err == nil {
+			_, err = d.tree.findTopic(d.topic) // another spelling may have won the race
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if exists, err := isDir(d.Staging); exists || err != nil {
+		return err
+	}
+	return mkdir(d.Staging)
+}
+
 func (t *Tree) topicDir(topic string) *TopicDir {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.written[topic] == nil {
 		path := filepath.Join(t.dir.Path, topic)
-		t.written[topic] = &TopicDir{tree: t, path: path, Staging: filepath.Join(path, stagingName)}
+		t.written[topic] = &TopicDir{tree: t, topic: topic, path: path, Staging: filepath.Join(path, stagingName)}
 	}
 	return t.written[topic]
 }

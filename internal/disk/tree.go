@@ -27,7 +27,8 @@ const MaxParallel = 32
 // Tree is a FileStore's directory: a directory for each topic, and in it a file for
 // each partition. Its methods take only valid topics and partitions.
 type Tree struct {
-	dir *Dir
+	dir    *Dir
+	opened fs.FileInfo // dir's identity
 
 	// slots bounds the operations of all callers together. One that holds a slot
 	// never waits for another.
@@ -44,7 +45,11 @@ func OpenTree(path string, set option.Set) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tree{dir: dir, slots: semaphore.NewWeighted(MaxParallel), written: map[string]*TopicDir{}}
+	opened, err := dir.root.Stat(".")
+	if err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	t := &Tree{dir: dir, opened: opened, slots: semaphore.NewWeighted(MaxParallel), written: map[string]*TopicDir{}}
 	if !set.ReadOnly {
 		t.sweep()
 	}

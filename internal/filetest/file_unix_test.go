@@ -122,6 +122,30 @@ func TestAVanishedDirectoryIsAnErrorNotAbsence(t *testing.T) {
 	check("replaced")
 }
 
+func TestALookalikeOfTheDirectoryIsNotWrittenTo(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "store")
+	store := open(t, dir)
+	require.NoError(t, store.Save("orders", 0, 1))
+	require.NoError(t, os.Rename(dir, dir+".old"))
+	require.NoError(t, os.MkdirAll(dir+"/orders/.tmp", 0o777))
+	assert.ErrorContains(t, store.Save("orders", 0, 2), "replaced")
+
+	require.NoError(t, os.Link(dir+".old/@lock", dir+"/@lock")) // as cp -al does
+	assert.ErrorIs(t, store.Save("orders", 0, 2), offsetstore.ErrBroken)
+	assert.Empty(t, filetest.Files(t, dir))
+}
+
+func TestALinkThatAppearsBetweenSavesIsNotFollowed(t *testing.T) {
+	for _, name := range []string{"orders", "orders/.tmp"} {
+		dir, outside := t.TempDir(), filepath.Join(t.TempDir(), "moved")
+		store := open(t, dir)
+		require.NoError(t, store.Save("orders", 0, 1))
+		require.NoError(t, os.Rename(filepath.Join(dir, name), outside))
+		require.NoError(t, os.Symlink(outside, filepath.Join(dir, name)))
+		assert.ErrorContains(t, store.Save("orders", 0, 2), "symbolic link", name)
+	}
+}
+
 func TestAWriterWhoseLockFileWasRemovedStops(t *testing.T) {
 	dir := t.TempDir()
 	consumer := open(t, dir)
