@@ -100,8 +100,10 @@ func (a *app) loginHint(err error) string {
 
 // bounds is a partition's log as the broker has it.
 type bounds struct {
-	start, end int64
-	topicID    string
+	start, end  int64
+	topicID     string
+	leaderEpoch int32
+	epochEnds   map[int32]int64 // where earlier epochs end, of those that findCuts has asked about
 }
 
 // logs has the partitions that exist.
@@ -149,17 +151,59 @@ func (b *broker) logs(ctx context.Context, topics []string) (logs, error) {
 		return nil, fmt.Errorf("ask Kafka at %s for offsets: %w", b.servers, err)
 	}
 	for _, name := range existing {
-		for partition := range metadata.Topics[name].Partitions {
+		for partition, detail := range metadata.Topics[name].Partitions {
 			k := key{name, partition}
 			start, startErr := lookUp(starts, k)
 			end, endErr := lookUp(ends, k)
 			if err := cmp.Or(startErr, endErr); err != nil {
 				return nil, err
 			}
-			found[k] = bounds{start, end, checkpoint.FormatTopicID(metadata.Topics[name].ID)}
+			found[k] = bounds{start, end, checkpoint.FormatTopicID(metadata.Topics[name].ID), detail.LeaderEpoch, map[int32]int64{}}
 		}
 	}
 	return found, nil
+}
+
+// findCuts asks the leaders what status and cut need to know about these positions.
+func (b *broker) findCuts(ctx context.Context, l logs, positions map[key]offsetstore.Position) error {
+	var asked kadm.OffsetForLeaderEpochRequest
+	for k, p := range positions {
+		// Only a later leader can have cut the log.
+		if p.Epoch != (offsetstore.Epoch{}) && p.Epoch.Number < l[k].leaderEpoch && l.status(p) != statusRecreated {
+			asked.Add(k.topic, k.partition, p.Epoch.Number)
+		}
+	}
+	if len(asked) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, b.timeout)
+	defer cancel()
+	answers, err := b.admin.OffsetForLeaderEpoch(ctx, asked)
+	if errors.Is(err, kerr.ClusterAuthorizationFailed) {
+		return nil // before Kafka 2.3 only brokers may ask, and a consumer does not check either
+	}
+	if err != nil {
+		return fmt.Errorf("ask Kafka at %s for leader epochs: %w", b.servers, err)
+	}
+	for topic, epochs := range asked {
+		for partition, epoch := range epochs {
+			k := key{topic, partition}
+			answer, found := answers[topic][partition]
+			if answer.Err != nil || !found {
+				return fmt.Errorf("leader epochs of %s: %w", k, cmp.Or(answer.Err, errNoAnswer))
+			}
+			if answer.EndOffset >= 0 {
+				l[k].epochEnds[epoch] = answer.EndOffset
+			}
+		}
+	}
+	return nil
+}
+
+// cut returns the offset below p from which the log's records were replaced, if they were.
+func (l logs) cut(p offsetstore.Position) (at int64, isCut bool) {
+	at, known := l[keyOf(p)].epochEnds[p.Epoch.Number]
+	return at, known && p.Epoch != (offsetstore.Epoch{}) && at < p.Offset
 }
 
 var errNoAnswer = errors.New("the broker's answer leaves it out")
@@ -190,12 +234,13 @@ const (
 
 // status says whether a consumer could resume from p.
 func (l logs) status(p offsetstore.Position) string {
+	_, isCut := l.cut(p)
 	switch log, exists := l[keyOf(p)]; {
 	case !exists:
 		return statusGone
 	case p.TopicID != "" && log.topicID != "" && p.TopicID != log.topicID:
 		return statusRecreated
-	case p.Offset < log.start || p.Offset > log.end:
+	case p.Offset < log.start || p.Offset > log.end || isCut:
 		return statusOutOfRange
 	}
 	return statusOK

@@ -143,6 +143,9 @@ func (a *app) unreadEnds(ctx context.Context, s store, b *broker, topics []strin
 	if err != nil {
 		return nil, err
 	}
+	if err := b.findCuts(ctx, existing, stored.positions); err != nil {
+		return nil, err
+	}
 	list := b.admin.ListEndOffsets
 	if level, _ := b.client.OptValue(kgo.FetchIsolationLevel).(int8); level == 1 {
 		list = b.admin.ListCommittedOffsets // nothing past an open transaction is delivered

@@ -29,7 +29,7 @@ type row struct {
 	Status    *string `json:"status"`
 
 	metadata string
-	damage   error
+	warning  error
 }
 
 // describer makes and shows the rows.
@@ -48,7 +48,7 @@ func (a *app) describeCommand() *cobra.Command {
 		Short: "Show the positions and, with a broker, their lag",
 		Long: `Show the positions. With a broker, also each log's start and end, the lag, and a status:
   ok            the consumer can resume here
-  out-of-range  the offset is below the log's start or past its end
+  out-of-range  the offset is below the log's start or past its end, or the log was cut below it
   recreated     the offset belongs to an earlier topic of this name
   gone          the topic or partition does not exist
   corrupt       the position cannot be read
@@ -80,8 +80,8 @@ Lag counts only offsets that are still in the log.`,
 			return err
 		}
 		for _, r := range rows {
-			if r.damage != nil {
-				a.say("warning: %v", r.damage)
+			if r.warning != nil {
+				a.say("warning: %v", r.warning)
 			}
 		}
 		if *watch {
@@ -109,6 +109,9 @@ func (d *describer) rows(ctx context.Context) ([]row, error) {
 		if known, err = d.broker.logs(ctx, topicsOf(keys)); err != nil {
 			return nil, err
 		}
+		if err := d.broker.findCuts(ctx, known, stored.positions); err != nil {
+			return nil, err
+		}
 	}
 	rows := make([]row, len(keys))
 	for i, k := range keys {
@@ -119,7 +122,7 @@ func (d *describer) rows(ctx context.Context) ([]row, error) {
 			r.LogStart, r.LogEnd = &log.start, &log.end
 		}
 		if err := stored.damaged[k]; err != nil {
-			r.Status, r.damage = new(statusCorrupt), err
+			r.Status, r.warning = new(statusCorrupt), err
 			continue
 		}
 		p := stored.positions[k]
@@ -131,7 +134,13 @@ func (d *describer) rows(ctx context.Context) ([]row, error) {
 		case statusRecreated:
 			r.Lag = new(log.end - log.start) // nothing of this topic has been read
 		default:
-			r.Lag = new(max(0, log.end-max(p.Offset, log.start)))
+			next := p.Offset
+			if at, isCut := known.cut(p); isCut {
+				next = at
+				r.warning = fmt.Errorf("%s: the log was cut at offset %d, below the stored offset %d; reset --topic %s:%d --to-current resumes at the cut",
+					k, at, p.Offset, k.topic, k.partition)
+			}
+			r.Lag = new(max(0, log.end-max(next, log.start)))
 		}
 	}
 	return rows, nil
@@ -170,7 +179,7 @@ func (r row) cells() []string {
 
 // table has only the columns that can hold something.
 func (d *describer) table(rows []row) [][]string {
-	damaged := slices.ContainsFunc(rows, func(r row) bool { return r.damage != nil })
+	damaged := slices.ContainsFunc(rows, func(r row) bool { return r.Offset == nil })
 	annotated := !d.kafkaColumns && slices.ContainsFunc(rows, func(r row) bool { return r.metadata != "" })
 	pick := func(group string, c []string, metadata string) []string {
 		switch {

@@ -48,7 +48,7 @@ func (a *app) setCommand() *cobra.Command {
 		Short: "Store one offset, at once",
 		Long: `Store the next offset to read, at once and without asking a broker. The store is created if
 it is missing. This also mends a damaged position, and one whose topic was recreated: the
-stored topic ID is dropped. The metadata is kept.`,
+stored topic ID and leader epoch are dropped. The metadata is kept.`,
 		Example: "  offsetstore --store ./offsets set orders 0 42",
 		Args:    cobra.ExactArgs(3),
 		RunE: a.action(func(ctx context.Context, args []string) error {

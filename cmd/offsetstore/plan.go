@@ -76,7 +76,8 @@ func (a *app) commit(ctx context.Context, s store, positions []offsetstore.Posit
 }
 
 // bringIn plans positions that come from elsewhere, for a store that may be new.
-// Unless they are complete they keep the topic ID and metadata that are stored.
+// Unless they are complete they keep the topic ID and metadata that are stored,
+// and the epoch, which a store drops if the offset has moved.
 func (a *app) bringIn(ctx context.Context, to location, positions []offsetstore.Position, complete, execute bool) (err error) {
 	p := plan{to: store{location: to}, new: positions, execute: execute}
 	switch {
@@ -98,7 +99,7 @@ func (a *app) bringIn(ctx context.Context, to location, positions []offsetstore.
 	}
 	for i := 0; !complete && i < len(positions); i++ {
 		old := p.old.positions[keyOf(positions[i])]
-		positions[i].TopicID, positions[i].Metadata = old.TopicID, old.Metadata
+		positions[i].TopicID, positions[i].Metadata, positions[i].Epoch = old.TopicID, old.Metadata, old.Epoch
 	}
 	if to.kind == kafkaKind && slices.ContainsFunc(positions, func(p offsetstore.Position) bool { return p.TopicID != "" }) {
 		if err := a.refuseRecreated(ctx, to, positions); err != nil {

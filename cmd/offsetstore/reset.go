@@ -52,7 +52,8 @@ func (a *app) resetCommand() *cobra.Command {
 It shows the old and the new offsets, and changes nothing without --execute.
 
 --to-offset, --shift-by and --from-file also work with no broker. With one, targets are
-kept within the log and the topic's current ID is stored. Metadata is kept.`,
+kept within the log and the topic's current ID is stored. Metadata is kept. Where the log
+was cut below a position, --to-current moves it to the cut.`,
 		Example: `  # Skip a poison record
   offsetstore --store ./offsets reset --topic orders:3 --shift-by 1 --execute
 
@@ -148,6 +149,11 @@ func (r *resetter) plan(ctx context.Context, s store) (positions []offsetstore.P
 		if r.logs, err = b.logs(ctx, slices.AppendSeq(topicsOf(keys), maps.Keys(r.scope))); err != nil {
 			return nil, err
 		}
+		for _, given := range []map[key]offsetstore.Position{r.old.positions, r.file} {
+			if err := b.findCuts(ctx, r.logs, given); err != nil {
+				return nil, err
+			}
+		}
 	}
 	if keys, err = r.complete(keys); err != nil {
 		return nil, err
@@ -165,7 +171,7 @@ func (r *resetter) plan(ctx context.Context, s store) (positions []offsetstore.P
 		}
 		log, known := r.logs[k]
 		if !known {
-			log = bounds{0, math.MaxInt64, cmp.Or(r.file[k].TopicID, p.TopicID)}
+			log = bounds{end: math.MaxInt64, topicID: cmp.Or(r.file[k].TopicID, p.TopicID)}
 		}
 		if within := min(max(p.Offset, log.start), log.end); within != p.Offset {
 			edge := map[bool]string{true: "below the start", false: "past the end"}[within > p.Offset]
@@ -173,9 +179,33 @@ func (r *resetter) plan(ctx context.Context, s store) (positions []offsetstore.P
 			p.Offset = within
 		}
 		p.TopicID = log.topicID
+		p.Epoch = r.epochFor(p)
 		positions = append(positions, p)
 	}
 	return positions, nil
+}
+
+// epochFor returns the epoch of a new position: that of the file's or the stored one,
+// if it is the same place in the same log.
+func (r *resetter) epochFor(p offsetstore.Position) offsetstore.Epoch {
+	for _, from := range []offsetstore.Position{r.file[keyOf(p)], r.old.positions[keyOf(p)]} {
+		_, isCut := r.logs.cut(from)
+		sameTopic := from.TopicID == "" || from.TopicID == p.TopicID
+		if from.Epoch.Offset == p.Offset && sameTopic && !isCut {
+			return from.Epoch
+		}
+	}
+	return offsetstore.Epoch{}
+}
+
+// resumeAt is p's offset, or the cut if the log was cut below it.
+func (r *resetter) resumeAt(p offsetstore.Position) int64 {
+	at, isCut := r.logs.cut(p)
+	if !isCut {
+		return p.Offset
+	}
+	r.say("warning: %s: the log was cut below offset %d; using the cut, %d", keyOf(p), p.Offset, at)
+	return at
 }
 
 // named returns the partitions that are known without asking the broker.
@@ -238,7 +268,7 @@ func (r *resetter) target(k key) (int64, error) {
 		if r.logs.status(r.file[k]) == statusRecreated {
 			return 0, errEarlierTopic(k, "take it out of the file, or leave it out with --topic")
 		}
-		return r.file[k].Offset, nil
+		return r.resumeAt(r.file[k]), nil
 	case toDatetime, byDuration:
 		return lookUp(r.byTime, k)
 	}
@@ -252,9 +282,15 @@ func (r *resetter) target(k key) (int64, error) {
 		return 0, fmt.Errorf("cannot shift %s, for which nothing is stored; %s", k, wayOut)
 	case r.logs.status(old) == statusRecreated:
 		return 0, errEarlierTopic(k, wayOut)
+	case r.scenario == toCurrent:
+		return r.resumeAt(old), nil
 	case int64(r.number) > math.MaxInt64-old.Offset:
 		return 0, fmt.Errorf("shifting %s from %d by %d passes the largest offset", k, old.Offset, r.number)
 	default:
-		return old.Offset + int64(r.number), nil
+		target := old.Offset + int64(r.number)
+		if at, isCut := r.logs.cut(old); isCut && target > at {
+			r.say("warning: %s: the log was cut at offset %d, and the records from there up to %d would go unread; --to-current resumes at the cut", k, at, target)
+		}
+		return target, nil
 	}
 }

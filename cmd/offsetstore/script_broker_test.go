@@ -123,6 +123,9 @@ func expire(ts *testscript.TestScript, args []string) {
 	ts.Check(current(ts).DeleteRecords(args[0], int32(number(ts, args[1])), int64(number(ts, args[2]))))
 }
 
+// elect starts a new leader epoch in every partition.
+func elect(ts *testscript.TestScript, _ []string) { current(ts).ShufflePartitionLeaders() }
+
 // drop TOPIC deletes a topic.
 func drop(ts *testscript.TestScript, args []string) { ts.Check(current(ts).DeleteTopic(args[0])) }
 

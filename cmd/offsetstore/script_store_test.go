@@ -102,7 +102,7 @@ func open(ts *testscript.TestScript, spec string, opts ...offsetstore.Option) (s
 	return store
 }
 
-// seed STORE TOPIC:PARTITION=OFFSET[;METADATA[;TOPIC-ID]]... commits positions.
+// seed STORE TOPIC:PARTITION=OFFSET[@EPOCH][;METADATA[;TOPIC-ID]]... commits positions.
 // The metadata may have Go's escapes.
 func seed(ts *testscript.TestScript, args []string) {
 	var positions []offsetstore.Position
@@ -110,16 +110,24 @@ func seed(ts *testscript.TestScript, args []string) {
 		parts := strings.Split(arg+";;", ";")
 		topic, rest, _ := strings.Cut(parts[0], ":")
 		partition, offset, _ := strings.Cut(rest, "=")
+		offset, epochNumber, hasEpoch := strings.Cut(offset, "@")
+		var epoch offsetstore.Epoch
+		if hasEpoch {
+			epoch = offsetstore.Epoch{Number: int32(number(ts, epochNumber)), Offset: int64(number(ts, offset))}
+		}
 		metadata, err := strconv.Unquote(`"` + parts[1] + `"`)
 		ts.Check(err)
 		positions = append(positions, offsetstore.Position{
-			Topic: topic, Partition: int32(number(ts, partition)), Offset: int64(number(ts, offset)), Metadata: metadata, TopicID: parts[2],
+			Topic: topic, Partition: int32(number(ts, partition)), Offset: int64(number(ts, offset)), Metadata: metadata, TopicID: parts[2], Epoch: epoch,
 		})
 	}
 	if addr, ok := strings.CutPrefix(args[0], "kafka://"); ok {
 		var offsets kadm.Offsets
 		for _, p := range positions {
-			offsets.Add(kadm.Offset{Topic: p.Topic, Partition: p.Partition, At: p.Offset, LeaderEpoch: -1, Metadata: p.Metadata})
+			if p.Epoch == (offsetstore.Epoch{}) {
+				p.Epoch.Number = -1
+			}
+			offsets.Add(kadm.Offset{Topic: p.Topic, Partition: p.Partition, At: p.Offset, LeaderEpoch: p.Epoch.Number, Metadata: p.Metadata})
 		}
 		ts.Check(kadm.NewClient(brokerAt(ts, addr).client).CommitAllOffsets(context.Background(), group, offsets))
 		return
@@ -130,7 +138,7 @@ func seed(ts *testscript.TestScript, args []string) {
 }
 
 // holds [-all] STORE POSITION... checks all that a store holds. With -all that
-// includes metadata and topic IDs, written as for seed.
+// includes epochs, metadata and topic IDs, written as for seed.
 func holds(ts *testscript.TestScript, args []string) {
 	all := args[0] == "-all"
 	if all {
@@ -139,6 +147,9 @@ func holds(ts *testscript.TestScript, args []string) {
 	var got []string
 	for _, p := range list(ts, args[0]) {
 		text := fmt.Sprintf("%s:%d=%d", p.Topic, p.Partition, p.Offset)
+		if all && p.Epoch != (offsetstore.Epoch{}) {
+			text += fmt.Sprint("@", p.Epoch.Number)
+		}
 		if quoted := strconv.Quote(p.Metadata); all {
 			text = strings.TrimRight(text+";"+quoted[1:len(quoted)-1]+";"+p.TopicID, ";")
 		}
@@ -158,7 +169,11 @@ func list(ts *testscript.TestScript, spec string) (positions []offsetstore.Posit
 		offsets, err := kadm.NewClient(b.client).FetchOffsets(context.Background(), group)
 		ts.Check(err)
 		for _, o := range offsets.Sorted() {
-			positions = append(positions, offsetstore.Position{Topic: o.Topic, Partition: o.Partition, Offset: o.At, Metadata: o.Metadata})
+			p := offsetstore.Position{Topic: o.Topic, Partition: o.Partition, Offset: o.At, Metadata: o.Metadata}
+			if o.LeaderEpoch >= 0 {
+				p.Epoch = offsetstore.Epoch{Number: o.LeaderEpoch, Offset: o.At}
+			}
+			positions = append(positions, p)
 		}
 		return positions
 	}

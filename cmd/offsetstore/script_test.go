@@ -108,6 +108,7 @@ func runScripts(t *testing.T, files []string, setup func(*testscript.Env)) {
 			"topic":       command(topic),
 			"produce":     command(produce),
 			"expire":      command(expire),
+			"elect":       command(elect),
 			"drop":        command(drop),
 			"member":      command(member),
 			"terminal":    command(terminal),

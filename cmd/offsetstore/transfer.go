@@ -18,7 +18,7 @@ func (a *app) exportCommand() *cobra.Command {
 		Use:   "export",
 		Short: "Print the positions, for import or for Kafka's tool",
 		Long: `Print the positions. CSV is what kafka-consumer-groups.sh --from-file reads. JSON also keeps
-topic IDs and metadata. If a position is damaged, nothing is printed.`,
+topic IDs, metadata and leader epochs. If a position is damaged, nothing is printed.`,
 		Example: "  offsetstore --store ./offsets export --format json > backup.json",
 		Args:    cobra.NoArgs,
 	}
@@ -36,6 +36,8 @@ topic IDs and metadata. If a position is damaged, nothing is printed.`,
 		}
 		if slices.ContainsFunc(positions, func(p offsetstore.Position) bool { return p.TopicID != "" || p.Metadata != "" }) {
 			a.say("CSV leaves out topic IDs and metadata; --format json keeps them.")
+		} else if slices.ContainsFunc(positions, func(p offsetstore.Position) bool { return p.Epoch != offsetstore.Epoch{} }) {
+			a.say("CSV leaves out leader epochs; --format json keeps them.")
 		}
 		return posfile.WriteCSV(a.out, positions)
 	})

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/offsetstore/offsetstore"
 )
 
 const jsonVersion = "1"
@@ -139,6 +141,7 @@ type field struct {
 func (j *jsonReader) position() error {
 	var topic, partition, offset, group, topicID, metadata field
 	var raw json.RawMessage
+	var epoch string
 	err := j.object(func(key string) error {
 		if err := j.dec.Decode(&raw); err != nil {
 			return err
@@ -148,6 +151,12 @@ func (j *jsonReader) position() error {
 			return topicID.set("topic ID", raw)
 		case "metadata":
 			return metadata.set(key, raw)
+		case "epoch":
+			if epoch != "" && j.file.Complete {
+				return errors.New("the epoch is given twice")
+			}
+			epoch = string(raw)
+			return nil
 		}
 		switch col := meaning(key); col {
 		case colTopic:
@@ -172,10 +181,24 @@ func (j *jsonReader) position() error {
 	e.group = group.text
 	if j.file.Complete {
 		e.TopicID, e.Metadata = topicID.text, metadata.text
+		e.Epoch = j.epoch(e, epoch)
 	} else if topicID.text != "" || metadata.text != "" {
 		j.note("passed over the topic ID and metadata of %s partition %d, which only the JSON of export carries", e.Topic, e.Partition)
 	}
 	return j.add(e)
+}
+
+// epoch passes over one that cannot be understood, since the position is good without it.
+func (j *jsonReader) epoch(e entry, text string) offsetstore.Epoch {
+	if text == "" || text == "null" {
+		return offsetstore.Epoch{}
+	}
+	epoch := offsetstore.Epoch{Number: -1} // a missing number must not read as epoch 0
+	if json.Unmarshal([]byte(text), &epoch) != nil || !counts(epoch, e.Offset) {
+		j.note("passed over the epoch of %s partition %d, which is not that of offset %d", e.Topic, e.Partition, e.Offset)
+		return offsetstore.Epoch{}
+	}
+	return epoch
 }
 
 func (f *field) set(name string, raw json.RawMessage) error {

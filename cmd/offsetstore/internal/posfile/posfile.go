@@ -42,7 +42,7 @@ type File struct {
 	Format string
 	// Positions are valid and sorted, with no partition twice.
 	Positions []offsetstore.Position
-	// Complete reports whether the format carries topic IDs and metadata.
+	// Complete reports whether the format carries topic IDs, metadata and epochs.
 	Complete bool
 	// Notes say what was passed over, a line each.
 	Notes []string

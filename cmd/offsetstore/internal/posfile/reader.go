@@ -116,6 +116,10 @@ func (r *reader) conflict(i int, p offsetstore.Position) error {
 	if from.name != r.name {
 		where = "in " + from.name
 	}
+	first.Epoch = p.Epoch
+	if first == p {
+		return fmt.Errorf("%s partition %d has two values: another epoch is %s", p.Topic, p.Partition, where)
+	}
 	if first.Offset == p.Offset {
 		return fmt.Errorf("%s partition %d has two values: another topic ID or metadata is %s", p.Topic, p.Partition, where)
 	}

@@ -52,10 +52,19 @@ func WriteJSON(w io.Writer, positions []offsetstore.Position) error {
 		if p.Metadata != "" {
 			fmt.Fprintf(out, `,"metadata":"%s"`, escape(p.Metadata))
 		}
+		if counts(p.Epoch, p.Offset) {
+			// It repeats the offset, so that an edit of the other one leaves it unknown.
+			fmt.Fprintf(out, `,"epoch":{"number":%d,"offset":%d}`, p.Epoch.Number, p.Epoch.Offset)
+		}
 		fmt.Fprint(out, "}")
 	}
 	fmt.Fprint(out, "\n]}\n")
 	return out.Flush()
+}
+
+// counts is the rule of [offsetstore.Epoch].
+func counts(epoch offsetstore.Epoch, offset int64) bool {
+	return epoch.Offset == offset && offset > 0 && epoch.Number >= 0
 }
 
 // check is what lets the writers print a topic without escaping it.

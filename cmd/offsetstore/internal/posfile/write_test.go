@@ -31,6 +31,35 @@ func TestVersion1IsWrittenAndReadAsPinned(t *testing.T) {
 	assert.Equal(t, File{Format: "offsetstore JSON", Positions: positions, Complete: true}, file)
 }
 
+func TestOnlyAnEpochThatCountsIsWrittenAndRead(t *testing.T) {
+	var got strings.Builder
+	require.NoError(t, WriteJSON(&got, []offsetstore.Position{
+		{Topic: "a", Offset: 40, Epoch: offsetstore.Epoch{Offset: 40}},
+		{Topic: "b", Offset: 41, Epoch: offsetstore.Epoch{Number: 3, Offset: 40}},
+	}))
+	assert.Equal(t, `{"version":1,"positions":[
+  {"topic":"a","partition":0,"offset":40,"epoch":{"number":0,"offset":40}},
+  {"topic":"b","partition":0,"offset":41}
+]}
+`, got.String())
+
+	for text, want := range map[string]offsetstore.Epoch{
+		`{"number":3,"offset":40}`:          {Number: 3, Offset: 40},
+		`{"number":0,"offset":40}`:          {Offset: 40},
+		`{"number":3,"offset":39}`:          {},
+		`{"number":-1,"offset":40}`:         {},
+		`{"number":4294967299,"offset":40}`: {},
+		`{"number":null,"offset":40}`:       {},
+		`{"offset":40}`:                     {},
+		`3`:                                 {},
+	} {
+		file, err := Read("-", strings.NewReader(`{"version":1,"positions":[{"topic":"a","partition":0,"offset":40,"epoch":`+text+`}]}`), Options{})
+		require.NoError(t, err, text)
+		assert.Equal(t, []offsetstore.Position{{Topic: "a", Offset: 40, Epoch: want}}, file.Positions, text)
+		assert.Equal(t, want == offsetstore.Epoch{}, len(file.Notes) == 1, text)
+	}
+}
+
 func TestCSVNeverHoldsAFormula(t *testing.T) {
 	for _, topic := range []string{"-A1", "=A1"} {
 		var got strings.Builder
