@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -81,6 +82,24 @@ func (c *Cluster) Leader(topic string, partition int32) int32 {
 		}
 	}
 	return -1
+}
+
+// Seeds returns every broker's address, with commas between them.
+func (c *Cluster) Seeds() string { return strings.Join(c.seeds, ",") }
+
+// ElectUnclean makes a broker the leader of the topics' partition 0, which must have
+// no other replica alive. The records that it has not copied are lost.
+func (c *Cluster) ElectUnclean(id int32, topics ...string) {
+	for _, topic := range topics {
+		c.await("a replica that is behind leads", func() bool {
+			c.Admin(func(admin *kadm.Client) error {
+				// The controller refuses until it has heard from the broker.
+				_, _ = admin.ElectLeaders(c.t.Context(), kadm.ElectLiveReplica, kadm.TopicsSet{topic: {0: {}}})
+				return nil
+			})
+			return c.Leader(topic, 0) == id
+		})
+	}
 }
 
 // Coordinator returns the broker that coordinates a group.
