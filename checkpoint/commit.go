@@ -90,7 +90,7 @@ func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share boo
 		return c.startWrite(ctx, todo, false)
 	default:
 	}
-	self := &queued{todo, make(chan *write, 1)}
+	self := &queued{slices.Clone(todo), make(chan *write, 1)} // it may be read after this call has given up
 	if share {
 		c.mu.Lock()
 		c.queue = append(c.queue, self)

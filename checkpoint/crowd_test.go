@@ -133,3 +133,22 @@ func TestTransactIsTheOnlyWriteAndAFailedOneMovesNothing(t *testing.T) {
 		assert.Empty(t, s.written())
 	})
 }
+
+// On the real clock: the flush that takes a queue along must race with those that give up.
+func TestFlushesThatGiveUpInTheQueueLeaveTheOthersAlone(t *testing.T) {
+	s := &slowStore{MemoryStore: offsetstore.NewMemoryStore(), refused: -1}
+	c := open(t, s, byHand)
+	inCrowd(300, func(i int32) {
+		p := assign(t, c, i)
+		for n := range int64(30) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*40*time.Microsecond)
+			_ = p.Seek(ctx, n)
+			cancel()
+		}
+		assert.NoError(t, p.Seek(t.Context(), 100))
+		stored, err := s.Load(topic, i)
+		if assert.NoError(t, err) {
+			assert.EqualValues(t, 100, *stored)
+		}
+	})
+}

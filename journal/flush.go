@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 
@@ -80,7 +81,10 @@ func (s *Store) lead(g *group) error {
 	s.queue.Lock()
 	if failure != nil {
 		// The kernel may have dropped the pages, and would not say so again.
-		s.failed = fmt.Errorf("%w: a write failed, so the journal takes no more: %w", offsetstore.ErrBroken, failure)
+		s.failed = failure
+		if !errors.Is(failure, offsetstore.ErrBroken) {
+			s.failed = fmt.Errorf("%w: a write failed, so the journal takes no more: %w", offsetstore.ErrBroken, failure)
+		}
 		g.err = s.failed
 	}
 	if cap(g.frame) <= 1<<20 {

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The one account of a [Secure] broker, under every mechanism.
+// User and Password are the one account of a [Secure] broker, under every mechanism.
 const User, Password = "alice", "right-password"
 
 // Secure is a test's own Apache Kafka broker with guarded listeners. Addr is open.

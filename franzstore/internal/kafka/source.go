@@ -68,7 +68,7 @@ func NewSource(opts []kgo.Opt) (*Source, error) {
 	}
 	s := &Source{Cluster: NewCluster(client), logins: logins}
 	s.fetcher = fetcher{client: client, topics: map[string]*fetchedTopic{}, unread: map[loop.Key]int64{}}
-	s.coordinator.opts, s.coordinator.cluster = opts, s.Cluster
+	s.opts, s.cluster = opts, s.Cluster
 	return s, nil
 }
 

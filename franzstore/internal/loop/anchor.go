@@ -3,6 +3,7 @@ package loop
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/offsetstore/offsetstore"
@@ -12,34 +13,35 @@ import (
 // Under Latest, a member must tell a partition that was added while its group ran,
 // which starts at its beginning, from one that the group has not got to yet. The
 // store tells: an added one is numbered above all that are stored. That holds because
-// a topic's first position is always that of its highest partition, its anchor. No
-// other is claimed before the anchor is stored, whoever will own it.
+// a topic's first position is always that of its highest partition, its anchor, and
+// because added partitions are stored in ascending order. Every member sees to both
+// before it claims its own, whoever will own those that it stores.
 
 func (l *loop) needsAnchors() bool {
 	return l.cfg.Group != "" && l.cfg.Checkpoint.OnMissing == checkpoint.Latest
 }
 
-// keepAnchors settles each topic as it becomes known.
+// keepAnchors settles each topic as it becomes known, and again when it grows.
 func (l *loop) keepAnchors() {
 	var pause backoff
 	for {
-		pending := map[string]int32{}
+		unsettled := map[string]topic{}
 		err := l.topics.until(l.ctx, func(known map[string]*topic) bool {
 			for name, t := range known {
-				if t.pending {
-					pending[name] = t.original.Partitions
+				if t.settled < t.now.Partitions {
+					unsettled[name] = *t
 				}
 			}
-			return len(pending) > 0
+			return len(unsettled) > 0
 		})
-		if err != nil || !l.anchor(pending) && !pause.sleep(l.ctx) {
+		if err != nil || !l.settle(unsettled) && !pause.sleep(l.ctx) {
 			return
 		}
 	}
 }
 
-// anchor takes topics with their numbers of partitions, and reports whether all are settled.
-func (l *loop) anchor(pending map[string]int32) bool {
+// settle reports whether it is done with all the topics.
+func (l *loop) settle(unsettled map[string]topic) bool {
 	ctx, cancel := context.WithTimeout(l.ctx, l.patience)
 	defer cancel()
 	positions, err := l.store.List(ctx)
@@ -57,25 +59,47 @@ func (l *loop) anchor(pending map[string]int32) bool {
 
 	var tasks sync.WaitGroup
 	failed := make(chan struct{}, 1)
-	for name, partitions := range pending {
+	for name, t := range unsettled {
 		tasks.Go(func() {
-			if stored[name] > 0 {
-				partitions = min(partitions, stored[name])
-			} else if !unlisted && !l.storeAnchor(ctx, Key{name, partitions - 1}) {
+			original, next := t.original.Partitions, stored[name]
+			switch {
+			case unlisted:
+				next = t.now.Partitions
+			case t.settled > 0 || original == 0:
+			case next > 0:
+				original = min(original, next)
+			case l.storeStart(ctx, Key{name, original - 1}, l.cp.Assign):
+				next = original
+			default:
 				signal(failed)
 				return
 			}
-			l.topics.update(func(known map[string]*topic) {
-				known[name].original.Partitions, known[name].pending = partitions, false
-			})
+			for next = max(next, t.settled); ; next++ {
+				l.topics.update(func(known map[string]*topic) {
+					known[name].original.Partitions, known[name].settled = original, next
+				})
+				if next >= t.now.Partitions {
+					return
+				}
+				if !l.storeStart(ctx, Key{name, next}, l.cp.AssignNew) {
+					signal(failed)
+					return
+				}
+			}
 		})
 	}
 	tasks.Wait()
 	return len(failed) == 0
 }
 
-func (l *loop) storeAnchor(ctx context.Context, key Key) bool {
-	part, err := l.cp.Assign(ctx, key.Topic, key.Partition, func(ctx context.Context) (checkpoint.Bounds, error) { return l.src.Bounds(ctx, key) })
+type assignFunc func(ctx context.Context, topic string, partition int32, bounds checkpoint.BoundsFunc) (*checkpoint.Partition, error)
+
+// storeStart gives a partition its first position, and reports whether it has one.
+func (l *loop) storeStart(ctx context.Context, key Key, assign assignFunc) bool {
+	if stored, _ := l.store.Get(ctx, key.Topic, key.Partition); stored != nil {
+		return true // a claim would only fence its owner
+	}
+	part, err := assign(ctx, key.Topic, key.Partition, func(ctx context.Context) (checkpoint.Bounds, error) { return l.src.Bounds(ctx, key) })
 	switch {
 	case err == nil:
 		part.Lose()
@@ -83,7 +107,7 @@ func (l *loop) storeAnchor(ctx context.Context, key Key) bool {
 	case isPermanent(err):
 		l.fail(err)
 	default:
-		l.log.warn("a new group cannot start on a topic before its highest partition has a position; still trying", key.Topic, err)
+		l.log.warn("under Latest, other partitions wait for this one's first position; still trying", key.Topic, fmt.Errorf("partition %d: %w", key.Partition, err))
 	}
 	return err == nil
 }

@@ -40,6 +40,7 @@ type fakeSource struct {
 	fetched  int // records
 	listener Listener
 	outsider bool
+	silent   map[int32]bool // partitions whose leader does not answer
 }
 
 func (f *fakeSource) change(change func()) {
@@ -72,6 +73,9 @@ func (f *fakeSource) Topics(context.Context, []string) (map[string]Topic, error)
 func (f *fakeSource) Bounds(_ context.Context, key Key) (checkpoint.Bounds, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.silent[key.Partition] {
+		return checkpoint.Bounds{}, context.DeadlineExceeded
+	}
 	log := f.logs[key.Partition]
 	return checkpoint.Bounds{End: int64(len(log)), TopicID: f.id, Epochs: fakeEpochs(log)}, nil
 }
@@ -288,6 +292,9 @@ func (w *world) run(delivery Delivery) {
 	go func() { w.done <- Run(ctx, w.store, w.cfg, w.src, delivery) }()
 	synctest.Wait()
 	if w.cfg.Group != "" {
+		if w.src.listener == nil {
+			pass(arrivalPatience)
+		}
 		w.src.listener.Assigned(w.keys())
 		synctest.Wait()
 	}

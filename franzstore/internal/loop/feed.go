@@ -37,8 +37,8 @@ type feed struct {
 	resumed        []*reader
 	gathering      int // while above 0, the opened wait
 	stopPoll       context.CancelFunc
-	held           int       // the memory that readers hold, apart from the paused
-	heldPaused     int       // and that the paused hold
+	held           int       // the memory that readers hold within the budget
+	aside          int       // and that was set aside
 	progressed     bool      // memory was released since waitForRoom last looked
 	lastBacklog    time.Time // when records last had to wait, in a broker or in the client
 }
@@ -51,6 +51,7 @@ type reader struct {
 
 	fetches  []fetched
 	held     int
+	aside    int // the part of held that the budget does not count
 	pausedAt int // what it held when it was paused, or 0
 	closed   bool
 
@@ -150,23 +151,24 @@ func (f *feed) hasRoom() bool {
 }
 
 // setStuckAside frees the budget for the other partitions, if a worker is idle.
-// While the paused ones get on, they may hold one more budget at most.
+// While those that were set aside get on, they may hold one more budget at most.
 func (f *feed) setStuckAside() (stuck []Key) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	progressed := f.progressed
 	f.progressed, f.lastBacklog = false, time.Now()
 	// A Resume that is still to come would undo the Pause.
-	if !f.workers.anyIdle() || progressed && f.heldPaused >= budget || len(f.resumed) > 0 {
+	if !f.workers.anyIdle() || progressed && f.aside >= budget || len(f.resumed) > 0 {
 		return nil
 	}
+	f.held, f.aside = 0, f.aside+f.held
 	for key, r := range f.readers {
-		if r.held > 0 && r.pausedAt == 0 {
+		r.aside = r.held
+		if r.pausedAt == 0 && !r.wantsMore() {
 			r.pausedAt = r.held
 			stuck = append(stuck, key)
 		}
 	}
-	f.held, f.heldPaused = 0, f.heldPaused+f.held
 	return stuck
 }
 
@@ -206,6 +208,9 @@ func (f *feed) watchForQuiet(ctx context.Context) {
 		f.mu.Lock()
 		quiet := time.Since(f.lastBacklog) >= time.Second
 		for _, r := range f.readers {
+			if r.pausedAt > 0 && !r.closed {
+				r.account(0) // others may have made room for it
+			}
 			if quiet && !r.shortSince.IsZero() && time.Since(r.shortSince) >= time.Second {
 				r.quiet = true
 				signal(r.arrived)
@@ -277,6 +282,7 @@ func (r *reader) take(short bool) (_ fetched, ok, quiet bool) {
 	next := r.fetches[0]
 	r.fetches[0] = fetched{} // an idle partition must not hold on to its last fetch
 	r.fetches = r.fetches[1:]
+	r.account(0)
 	return next, true, false
 }
 
@@ -299,23 +305,34 @@ func (r *reader) close() {
 	f.stopPoll()
 }
 
+// wantsMore reports whether the partition may have work for a worker although it holds
+// memory: what it holds may be one record that does not return. It needs feed.mu.
+func (r *reader) wantsMore() bool {
+	return len(r.fetches) == 0 && (r.held < budget/32 || r.feed.aside < budget)
+}
+
 // account needs feed.mu.
 func (r *reader) account(size int) {
 	f := r.feed
 	r.held += size
 	f.progressed = f.progressed || size < 0
-	if r.pausedAt == 0 {
-		if f.held >= budget && f.held+size < budget {
-			signal(f.woken)
+	aside := min(r.aside, r.held)
+	if r.pausedAt > 0 {
+		aside = r.held
+		// What is left keeps the partition busy until its next fetch is in.
+		drained := r.held <= r.pausedAt/2
+		if drained {
+			aside = 0
 		}
-		f.held += size
-		return
+		if drained || r.wantsMore() {
+			r.pausedAt = 0
+			f.resumed = append(f.resumed, r)
+			f.stopPoll()
+		}
 	}
-	f.heldPaused += size
-	// What is left keeps the partition busy until its next fetch is in.
-	if r.held <= r.pausedAt/2 {
-		f.held, f.heldPaused, r.pausedAt = f.held+r.held, f.heldPaused-r.held, 0
-		f.resumed = append(f.resumed, r)
-		f.stopPoll()
+	held := f.held + size - (aside - r.aside)
+	if f.held >= budget && held < budget {
+		signal(f.woken)
 	}
+	f.held, f.aside, r.aside = held, f.aside+aside-r.aside, aside
 }

@@ -37,7 +37,7 @@ func (l *loop) awaitAnchors() {
 	defer cancel()
 	_ = l.topics.until(ctx, func(known map[string]*topic) bool { // or else the other topics go ahead
 		for _, t := range known {
-			if t.pending {
+			if t.settled < t.now.Partitions {
 				return false
 			}
 		}

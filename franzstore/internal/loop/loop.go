@@ -93,10 +93,11 @@ type loop struct {
 
 	lettingGo sync.Mutex // held from the end of partitions until their commit is over
 
-	mu         sync.Mutex
-	partitions map[Key]*partition
-	failure    error   // the first
-	losses     []error // of records, under at-most-once
+	mu          sync.Mutex
+	partitions  map[Key]*partition
+	failure     error   // the first
+	losses      []error // of records, under at-most-once
+	uncommitted error   // the first commit that was given up
 }
 
 // Run consumes until ctx is cancelled or something fails, and then commits what
@@ -149,12 +150,28 @@ func (l *loop) shutDown() error {
 	// Nothing is left to write. Close waits only for a write that hangs.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.ctx), time.Second)
 	defer cancel()
-	lastCommit = cmp.Or(lastCommit, l.cp.Close(ctx))
+	l.failCommit(cmp.Or(lastCommit, l.cp.Close(ctx)))
 	l.mirror.flush()
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Join(slices.Concat([]error{l.failure}, l.losses, []error{lastCommit}))
+	if errors.Is(l.failure, offsetstore.ErrBroken) {
+		l.uncommitted = nil // it would say the same
+	}
+	return Join(slices.Concat([]error{l.failure}, l.losses, []error{l.uncommitted}))
+}
+
+// failCommit ends the loop for a commit that was given up. Run returns the first
+// such error whatever else has failed, and also after the caller has cancelled.
+func (l *loop) failCommit(err error) {
+	l.mu.Lock()
+	if errors.Is(err, checkpoint.ErrRecordsLost) {
+		l.losses = append(l.losses, err)
+	} else if l.uncommitted == nil {
+		l.uncommitted = err
+	}
+	l.mu.Unlock()
+	l.stop()
 }
 
 // fail ends the loop. Run returns the first error, and every loss of records.

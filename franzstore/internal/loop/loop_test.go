@@ -142,6 +142,59 @@ func TestPartitionsThatAreStuckDoNotStarveTheOthers(t *testing.T) {
 	})
 }
 
+func TestOneStuckRecordDoesNotPauseItsPartitionForGood(t *testing.T) {
+	for _, size := range []int{100, 4 << 20} {
+		inWorld(t, 2, func(w *world) {
+			w.cfg.Workers = 8
+			w.src.fill(0, 1, 1, size)
+			w.start(at(0, hanging, taking(50*time.Millisecond)))
+			w.src.fill(1, 1000, 1, 100<<10) // one key, so it fills the budget while workers idle
+			pass(time.Minute)
+			require.Len(w, w.offsets(1), 1000)
+			w.src.fill(0, 99, 100, 100)
+			pass(2 * time.Second)
+			assert.Equal(w, span(1, 100), w.offsets(0))
+			w.stop()
+		})
+	}
+}
+
+func TestAddedPartitionsKeepTheirRecordsThroughAnInterruptedStart(t *testing.T) {
+	inWorld(t, 4, func(w *world) {
+		w.cfg.Group, w.cfg.Checkpoint.OnMissing = "g", checkpoint.Latest
+		for p := range int32(4) {
+			w.src.fill(p, 100, 1, 0)
+		}
+		require.NoError(w, w.store.Save(orders, 0, 100))
+		require.NoError(w, w.store.Save(orders, 1, 100))
+		w.src.silent = map[int32]bool{2: true}
+		w.start(quick)
+		pass(time.Minute)
+		w.stop()
+
+		w.src.silent = nil
+		w.start(quick)
+		pass(time.Minute)
+		assert.Empty(w, append(w.offsets(0), w.offsets(1)...))
+		assert.Equal(w, span(0, 100), w.offsets(2))
+		assert.Equal(w, span(0, 100), w.offsets(3))
+		w.stop()
+	})
+}
+
+func TestACommitThatIsGivenUpIsAnErrorAlsoAfterAStop(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.cfg.Checkpoint.Interval = -1
+		w.src.fill(0, 100, 1, 0)
+		w.start(quick)
+		w.store.fail(errDisk)
+		w.src.change(func() { w.src.logs[0] = w.src.logs[0][:50] }) // the fetch fails, and the run ends
+		pass(time.Second)
+		w.cancel()
+		assert.ErrorIs(w, <-w.done, errDisk)
+	})
+}
+
 func TestARevokeIsOneCommitAndLeavesNoHoles(t *testing.T) {
 	for _, atMostOnce := range []bool{false, true} {
 		t.Run(fmt.Sprint("at most once ", atMostOnce), func(t *testing.T) {

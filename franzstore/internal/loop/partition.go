@@ -195,7 +195,11 @@ func (l *loop) endRun(p *partition, r *run, cause error) error {
 	defer p.run.Store(nil)
 	err := l.letGo(r)
 	if failure := withoutFenced(err); failure != nil {
-		return Fatal{failure} // it has been tried for long enough
+		if isPermanent(cause) && !errors.Is(cause, checkpoint.ErrRecordsLost) {
+			l.fail(cause)
+		}
+		l.failCommit(failure) // it has been tried for long enough
+		return cause
 	}
 	if isPermanent(cause) {
 		return cause
@@ -214,7 +218,7 @@ func (l *loop) dropPartitions(keys []Key, end func(*partition)) {
 	defer l.lettingGo.Unlock()
 	err := l.letGo(l.endPartitions(keys)...)
 	if failure := withoutFenced(err); failure != nil {
-		l.fail(failure)
+		l.failCommit(failure)
 	} else if err != nil {
 		l.log.warn("a partition was claimed by another before its last commit, so its last records will be repeated", "", err)
 	}

@@ -2,6 +2,7 @@ package loop
 
 import (
 	"context"
+	"math"
 	"strings"
 	"sync"
 	"time"
@@ -19,7 +20,7 @@ type topic struct {
 	// original is the topic as it was at the consumer's start or, under Latest in a
 	// group, at the group's. Partitions beyond it are new.
 	original Topic
-	pending  bool // original is not settled yet; see anchor.go
+	settled  int32 // the partitions below it may be claimed; see anchor.go
 }
 
 func newTopics() *topics { return &topics{known: map[string]*topic{}, changed: make(chan struct{})} }
@@ -55,7 +56,7 @@ func (t *topics) until(ctx context.Context, holds func(known map[string]*topic) 
 func (t *topics) await(ctx context.Context, key Key) (isNew bool, err error) {
 	err = t.until(ctx, func(known map[string]*topic) bool {
 		t := known[key.Topic]
-		if t == nil || t.pending || t.now.Partitions == 0 {
+		if t == nil || key.Partition >= t.settled || t.now.Partitions == 0 {
 			return false
 		}
 		isNew = key.Partition >= t.original.Partitions || differ(t.original.ID, t.now.ID)
@@ -108,7 +109,10 @@ func (l *loop) learn(answer map[string]Topic, overdue bool) (complete bool) {
 				unheard = append(unheard, name)
 			case !heard:
 			case known[name] == nil:
-				known[name] = &topic{now: now, original: now, pending: l.needsAnchors() && now.Partitions > 0}
+				known[name] = &topic{now: now, original: now}
+				if !l.needsAnchors() {
+					known[name].settled = math.MaxInt32
+				}
 			default:
 				known[name].now = now
 			}
