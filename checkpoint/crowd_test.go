@@ -134,21 +134,29 @@ func TestTransactIsTheOnlyWriteAndAFailedOneMovesNothing(t *testing.T) {
 	})
 }
 
+// briefStore keeps a write in flight for long enough that others queue up.
+type briefStore struct{ *offsetstore.MemoryStore }
+
+func (s briefStore) Commit(ctx context.Context, positions ...offsetstore.Position) error {
+	time.Sleep(200 * time.Microsecond)
+	return s.MemoryStore.Commit(context.WithoutCancel(ctx), positions...)
+}
+
 // On the real clock: the flush that takes a queue along must race with those that give up.
 func TestFlushesThatGiveUpInTheQueueLeaveTheOthersAlone(t *testing.T) {
-	s := &slowStore{MemoryStore: offsetstore.NewMemoryStore(), refused: -1}
-	c := open(t, s, byHand)
+	s := briefStore{offsetstore.NewMemoryStore()}
+	c := open(t, s, checkpoint.Config{Interval: time.Millisecond})
 	inCrowd(300, func(i int32) {
 		p := assign(t, c, i)
-		for n := range int64(30) {
-			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*40*time.Microsecond)
+		for n := range int64(300) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(n*int64(i)%2000)*time.Microsecond)
 			_ = p.Seek(ctx, n)
 			cancel()
 		}
-		assert.NoError(t, p.Seek(t.Context(), 100))
+		assert.NoError(t, p.Seek(t.Context(), 1000))
 		stored, err := s.Load(topic, i)
 		if assert.NoError(t, err) {
-			assert.EqualValues(t, 100, *stored)
+			assert.EqualValues(t, 1000, *stored)
 		}
 	})
 }
