@@ -53,7 +53,7 @@ func newSample(t testing.TB, closed bool) sample {
 	j.lap, j.size = s.log.lap, s.log.header.size
 	at := int64(firstRegion)
 	for _, batch := range batches {
-		end := at + frameHeaderSize + int64(le.Uint64(j.file[at+24:]))
+		end := at + frameHeaderSize + int64(payloadLength(j.file[at:]))
 		j.frames = append(j.frames, sampleFrame{at, end, batch})
 		at = roundUp(end)
 	}
@@ -173,7 +173,7 @@ func TestFlippingAnyByteNeverGivesAWrongOffset(t *testing.T) {
 // requireReplays reads the file once, where a store's List would read it again.
 func requireReplays(t *testing.T, d *simDisk, want model) {
 	r := follower{vol: d}
-	if err := r.refresh(); err != nil || !slices.Equal(want, r.state.list()) {
+	if err := r.refresh(t.Context()); err != nil || !slices.Equal(want, r.state.list()) {
 		t.Fatalf("got %v and error %v, want %v", model(r.state.list()), err, want)
 	}
 }
@@ -318,7 +318,7 @@ func FuzzFile(f *testing.F) {
 		if resum {
 			resumHeader(file)
 			for at := blockSize; at < len(file); at += blockSize {
-				if b, n := file[at:], le.Uint64(file[at+24:]); string(b[:4]) == frameMagic && n <= uint64(len(b)-frameHeaderSize) {
+				if b, n := file[at:], payloadLength(file[at:]); string(b[:4]) == frameMagic && n <= uint64(len(b)-frameHeaderSize) {
 					le.PutUint32(b[4:], crc32.Checksum(b[8:frameHeaderSize+n], castagnoli))
 				}
 			}

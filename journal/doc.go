@@ -25,7 +25,8 @@
 //	         4  checksum         uint32, from byte 8 to the end of the payload
 //	         8  generation       uint64, the lap's
 //	        16  its own place    uint64, in bytes from the start of the file
-//	        24  payload length   uint64
+//	        24  payload length   7 bytes
+//	        31  kind             1 in a snapshot, otherwise 0
 //	        32  payload, then zeros up to the next block
 //
 //	pointer  a frame of the header's generation. Its payload is four uint64: the lap's
@@ -51,7 +52,9 @@
 // full-grown, the next lap takes the other region instead: its snapshot is written and
 // synced, then the first pointer, and the second goes with the lap's first flush. So a
 // torn pointer leaves the other, and either is enough once a commit depends on it. The
-// newer of the two counts. An old lap's frames have another generation, and never do.
+// newer of the two counts. An old lap's frames have another generation, and never do. If
+// the other region holds a later lap than the pointers name, and more than its snapshot,
+// the disk has lost the pointers' writes, and the file is damaged.
 //
 // Close adds a frame with no payload. It shows that the flush before it had
 // returned, and the next writer's first frame takes its place.
@@ -60,7 +63,7 @@
 //
 // It has no pointers and one lap, from the second block to the end. That has the
 // header's generation, and the log start at byte 32 of the header. A frame starts
-// with "\xffOJF". There are no fields, so a stored entry starts with partition+3. A
+// with "\xffOJF". There are no kinds and no fields, so a stored entry starts with partition+3. A
 // writer replaces such a file before its first flush.
 //
 // # Recovery

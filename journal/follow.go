@@ -1,6 +1,9 @@
 package journal
 
 import (
+	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 )
@@ -18,7 +21,7 @@ type follower struct {
 }
 
 // refresh brings state up to date.
-func (r *follower) refresh() error {
+func (r *follower) refresh(ctx context.Context) error {
 	f, err := r.vol.open(fileName, false)
 	if errors.Is(err, fs.ErrNotExist) && !r.seen {
 		return nil // no writer has been here yet
@@ -41,10 +44,33 @@ func (r *follower) refresh() error {
 		if readErr == nil && now == s.pointers {
 			return err
 		}
-		if r.end = 0; readErr != nil {
-			return readErr
+		r.end = 0
+		if err := cmp.Or(readErr, ctx.Err()); err != nil || r.catchUpOnCopy(f, s.size) {
+			return err
 		}
 	}
+}
+
+// catchUpOnCopy is for a reader that decodes more slowly than the writer goes round.
+// It has to be ahead of the writer for one read only.
+func (r *follower) catchUpOnCopy(f file, size int64) bool {
+	b := make([]byte, size)
+	if _, err := f.ReadAt(b, 0); err != nil {
+		return false
+	}
+	now, readErr := readPointers(f)
+	s, err := newScanner(copied{f, b})
+	return readErr == nil && err == nil && now == s.pointers && r.catchUp(s) == nil
+}
+
+// copied is a file that is read from memory.
+type copied struct {
+	file
+	contents []byte
+}
+
+func (c copied) ReadAt(b []byte, at int64) (int, error) {
+	return bytes.NewReader(c.contents).ReadAt(b, at)
 }
 
 func (r *follower) catchUp(s *scanner) (err error) {

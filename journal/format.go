@@ -19,6 +19,7 @@ const (
 	frameMagic      = "\xffOJ2"
 	frameMagic1     = "\xffOJF" // of version 1
 	frameHeaderSize = 32
+	snapshotMark    = 31 // the place of a byte in a frame's header
 
 	firstPointer, secondPointer = blockSize, 2 * blockSize
 	pointerSize                 = frameHeaderSize + 32
@@ -116,12 +117,14 @@ func (d *damage) Error() string { return fmt.Sprintf("byte %d: %s", d.at, d.what
 // newFrame reuses buf for a frame, to which the payload is then appended.
 func newFrame(buf []byte) []byte { return append(buf[:0], make([]byte, frameHeaderSize)...) }
 
+func payloadLength(frame []byte) uint64 { return le.Uint64(frame[24:]) & (1<<56 - 1) }
+
 // seal fills in a frame's header and pads it to whole blocks.
 func seal(frame []byte, generation uint64, at int64) []byte {
 	copy(frame, frameMagic)
 	le.PutUint64(frame[8:], generation)
 	le.PutUint64(frame[16:], uint64(at))
-	le.PutUint64(frame[24:], uint64(len(frame)-frameHeaderSize))
+	le.PutUint64(frame[24:], uint64(len(frame)-frameHeaderSize)|uint64(frame[snapshotMark])<<56)
 	le.PutUint32(frame[4:], crc32.Checksum(frame[8:], castagnoli))
 	return append(frame, make([]byte, roundUp(int64(len(frame)))-int64(len(frame)))...)
 }

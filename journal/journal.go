@@ -64,7 +64,7 @@ func open(vol volume, readOnly bool, g geometry) (s *Store, err error) {
 	s = &Store{vol: vol}
 	if readOnly {
 		s.follower = &follower{vol: vol}
-		err = s.follower.refresh()
+		err = s.follower.refresh(context.Background())
 	} else {
 		s.log = &log{vol: vol, geometry: g}
 		if s.state, err = s.log.recover(); err != nil {
@@ -140,7 +140,7 @@ func (s *Store) read(ctx context.Context, use func(state)) error {
 		use(s.state)
 		return nil
 	}
-	if err := s.follower.refresh(); err != nil {
+	if err := s.follower.refresh(ctx); err != nil {
 		return explain(s.vol, err)
 	}
 	use(s.follower.state)

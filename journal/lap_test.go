@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"slices"
 	"testing"
@@ -96,6 +97,90 @@ func TestNoDamageToAReusedFileBringsAnOldLapBack(t *testing.T) {
 	}
 }
 
+func TestSalvageMakesUpForASnapshotFromTheLapBefore(t *testing.T) {
+	l := newLapper(t)
+	idle := offsetstore.Position{Topic: "idle", Offset: 7}
+	require.NoError(t, l.store.Commit(t.Context(), idle))
+	l.holds = l.holds.with(idle)
+	l.untilLap(3)
+	require.NoError(t, l.store.Close())
+	start := l.store.log.lap.start
+
+	flipped := l.file()
+	flipped[start+frameHeaderSize] ^= 1
+	d := simDiskWith(flipped)
+	report, err := salvage(d, d.tiny())
+	require.NoError(t, err)
+	assert.Contains(t, report.Doubtful, idle)
+	requireHolds(t, d.writer, l.holds)
+
+	d = simDiskWith(l.file()[:start])
+	report, err = salvage(d, d.tiny())
+	require.NoError(t, err)
+	assert.Contains(t, report.Doubtful, idle)
+	assert.Empty(t, report.Current)
+}
+
+func TestPointersWhoseWritesWereLostAreDamage(t *testing.T) {
+	l := newLapper(t)
+	old := l.file()[firstPointer:firstRegion]
+	l.untilLap(3)
+	file := l.file()
+	copy(file[firstPointer:], old)
+	requireDamaged(t, file, firstPointer, firstPointer, l.holds, nil)
+}
+
+func TestSalvageDoubtsAReusedRegionThatDoesNotEndInClose(t *testing.T) {
+	l := newLapper(t)
+	l.commit()
+	require.NoError(t, l.store.Close())
+	file, log := l.file(), l.store.log
+	for _, at := range []int64{log.lap.logStart, log.end - 2*blockSize, log.end - blockSize} {
+		copy(file[at:], "a sector of someone else's file")
+	}
+	d := simDiskWith(file)
+	report, err := salvage(d, d.tiny())
+	require.NoError(t, err)
+	assert.NotEmpty(t, report.Doubtful)
+	assert.Empty(t, report.Current)
+}
+
+func TestAnOpenReaderNoticesAFlippedBitInAReusedRegion(t *testing.T) {
+	for flipped := range int64(frameHeaderSize) {
+		l := newLapper(t)
+		r, at := requireHolds(t, l.disk.reader, l.holds), l.store.log.end
+		require.NoError(t, l.store.Commit(t.Context(), batchOf(2, 2030)...)) // two blocks
+		l.commit()
+		l.disk.contents(fileName)[at+flipped] ^= 1
+		_, err := r.List(t.Context())
+		require.ErrorIs(t, err, offsetstore.ErrCorrupt, "byte %d", flipped)
+	}
+}
+
+func TestAReaderThatIsSlowerThanALapStillAnswers(t *testing.T) {
+	l := newLapper(t)
+	r := requireHolds(t, l.disk.reader, l.holds)
+	l.untilLap(3)
+	reads, perLap := 0, 4
+	l.disk.before = func(op simOp) error {
+		if op != "read" {
+			return nil
+		}
+		if reads++; reads%perLap == 0 {
+			l.untilLap(l.store.log.lap.number() + 1)
+		}
+		return nil
+	}
+	_, err := r.List(t.Context())
+	require.NoError(t, err)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	overtake := l.disk.before
+	perLap, l.disk.before = 1, func(op simOp) error { cancel(); return overtake(op) }
+	_, err = r.List(ctx)
+	assert.ErrorIs(t, err, context.Canceled)
+}
+
 func TestAWriterMendsADamagedPointer(t *testing.T) {
 	l := newLapper(t)
 	require.NoError(t, l.store.Close())
@@ -116,7 +201,7 @@ func TestAReaderThatIsOvertakenStartsAgain(t *testing.T) {
 			l := newLapper(t)
 			r := follower{vol: l.disk}
 			if resumed {
-				require.NoError(t, r.refresh())
+				require.NoError(t, r.refresh(t.Context()))
 				l.commit()
 			}
 			allowed := []model{l.holds}
@@ -131,7 +216,7 @@ func TestAReaderThatIsOvertakenStartsAgain(t *testing.T) {
 				}
 				return nil
 			}
-			require.NoError(t, r.refresh(), "overtaken at read %d", overtakeAt)
+			require.NoError(t, r.refresh(t.Context()), "overtaken at read %d", overtakeAt)
 			got := r.state.list()
 			require.True(t, slices.ContainsFunc(allowed, func(m model) bool { return slices.Equal(m, got) }), "overtaken at read %d", overtakeAt)
 			if overtakeAt > 40 {

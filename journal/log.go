@@ -218,6 +218,7 @@ func (w *writer) write(b []byte, at int64) {
 func (w *writer) snapshot(snap snapshot, of lap) {
 	at := of.start
 	for _, frame := range snap.frames {
+		frame[snapshotMark] = 1
 		frame = seal(frame, of.generation, at)
 		w.write(frame, at)
 		at += int64(len(frame))

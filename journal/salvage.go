@@ -1,6 +1,8 @@
 package journal
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -57,7 +59,7 @@ func Salvage(dir string) (Report, error) {
 
 func salvage(vol volume, g geometry) (report Report, err error) {
 	healthy := follower{vol: vol, seen: true}
-	if err := healthy.refresh(); !errors.As(err, new(*damage)) {
+	if err := healthy.refresh(context.Background()); !errors.As(err, new(*damage)) {
 		return Report{Current: healthy.state.list()}, explain(vol, err)
 	}
 	f, err := vol.open(fileName, false)
@@ -98,13 +100,22 @@ func gather(f file) (all, current state, damaged []int64, err error) {
 	if broken != nil && (broken.at < s.size || s.header == header{}) {
 		damaged, broken = append(damaged, broken.at), nil
 	}
-	headless, sure := s.header == header{} || s.lap == lap{}, true
+	if s.lap != (lap{}) {
+		s.header.version = cmp.Or(s.header.version, version) // it has pointers
+		if err := s.checkPointers(); errors.As(err, new(*damage)) {
+			damaged, s.lap = append(damaged, firstPointer), lap{}
+		} else if err != nil {
+			return nil, nil, nil, err
+		}
+	}
+	headless, sure := s.header.size == 0 || s.lap == lap{}, true
 	if s.lap == (lap{}) {
 		if sure, err = s.guessLap(); err != nil {
 			return nil, nil, nil, err
 		}
-	} else if s.header == (header{}) {
-		s.header.version = version // it has pointers
+	}
+	if err := s.makeUpForSnapshot(all, sure); err != nil {
+		return nil, nil, nil, err
 	}
 	defer func() {
 		if !sure {
@@ -145,11 +156,39 @@ func gather(f file) (all, current state, damaged []int64, err error) {
 				note(at)
 			} else if broken != nil {
 				note(broken.at)
+			} else if s.number() >= 2 {
+				sure = false // among an old lap's bytes, a ruined flush looks like none
 			}
 			at = later
 		}
 	}
 	return all, current, damaged, nil
+}
+
+// makeUpForSnapshot applies the other region's frames, unless the snapshot is known to
+// be whole. The lap before ends in the snapshot's state.
+func (s *scanner) makeUpForSnapshot(all state, located bool) error {
+	whole := located
+	for at := s.start; whole && at < s.logStart; {
+		f, err := s.frameAt(at)
+		if err != nil {
+			return err
+		}
+		if whole = f != nil; whole {
+			at = f.end
+		}
+	}
+	for at := int64(firstRegion); !whole && s.header.version != 1 && at < s.size; at += blockSize {
+		f, of, err := s.anyFrameAt(at)
+		if err != nil {
+			return err
+		}
+		// The next lap's snapshot may have begun to take its place.
+		if f != nil && (of.number()+1 == s.number() || of.number() == s.number()+1) && (state{}).apply(f.payload, version) {
+			all.apply(f.payload, version)
+		}
+	}
+	return nil
 }
 
 // guessLap goes by the frames that are valid on their own terms. Those of version 1
@@ -162,17 +201,20 @@ func (s *scanner) guessLap() (sure bool, _ error) {
 		if len(b) < frameHeaderSize {
 			return false, err
 		}
-		s.lap, s.header.version = lap{generation: le.Uint64(b[8:]), start: blockSize, end: s.size}, version
-		if string(b[:4]) == frameMagic1 {
+		if s.header.version = version; string(b[:4]) == frameMagic1 {
 			s.header.version = 1
 		}
-		switch f, err := s.frameAt(at); {
+		switch f, of, err := s.anyFrameAt(at); {
 		case err != nil:
 			return false, err
 		case f != nil && s.header.version == 1:
+			s.lap = lap{generation: of.generation, start: blockSize, end: s.size}
 			return true, nil
-		case f != nil && at >= firstRegion:
-			newest.generation = max(newest.generation, s.generation)
+		case f != nil && at >= firstRegion && of.generation > newest.generation:
+			newest.generation, newest.start = of.generation, firstRegion
+			if of.number()%2 == 1 { // in the second region
+				newest.start = at
+			}
 		}
 	}
 	s.lap, s.header.version = newest, version

@@ -113,9 +113,10 @@ func (s *scanner) read(at, n int64) ([]byte, error) {
 
 // frame is a valid frame. Its payload lasts until the next read.
 type frame struct {
-	payload  []byte
-	end      int64
-	checksum uint32
+	payload    []byte
+	end        int64
+	checksum   uint32
+	inSnapshot bool
 }
 
 // endsLog reports whether there is no frame, or only Close's.
@@ -141,7 +142,7 @@ func (s *scanner) frameAt(at int64) (*frame, error) {
 	if at >= s.limit() || !s.startsFrame(b) || le.Uint64(b[16:]) != uint64(at) {
 		return nil, err
 	}
-	length := le.Uint64(b[24:])
+	length := payloadLength(b)
 	if length > uint64(s.limit()-at-frameHeaderSize) {
 		return nil, nil
 	}
@@ -149,7 +150,39 @@ func (s *scanner) frameAt(at int64) (*frame, error) {
 	if b, err = s.read(at, n); int64(len(b)) < n || le.Uint32(b[4:]) != crc32.Checksum(b[8:], castagnoli) {
 		return nil, err
 	}
-	return &frame{b[frameHeaderSize:], at + roundUp(n), le.Uint32(b[4:])}, nil
+	return &frame{b[frameHeaderSize:], at + roundUp(n), le.Uint32(b[4:]), b[snapshotMark] != 0}, nil
+}
+
+// anyFrameAt is frameAt for a frame of whichever lap. Of that it gives the generation.
+func (s *scanner) anyFrameAt(at int64) (*frame, lap, error) {
+	b, err := s.read(at, frameHeaderSize)
+	if len(b) < frameHeaderSize {
+		return nil, lap{}, err
+	}
+	defer func(current lap) { s.lap = current }(s.lap)
+	s.lap = lap{generation: le.Uint64(b[8:]), end: s.size}
+	f, err := s.frameAt(at)
+	return f, s.lap, err
+}
+
+// checkPointers finds them outdated if the other region has a flush of a later lap. A
+// snapshot alone is of a lap whose start was interrupted.
+func (s *scanner) checkPointers() error {
+	at := int64(firstRegion)
+	if s.start == firstRegion {
+		at = s.end
+	}
+	for s.header.version != 1 {
+		f, of, err := s.anyFrameAt(at)
+		if f == nil || of.number() <= s.number() {
+			return err
+		}
+		if !f.inSnapshot {
+			return &damage{firstPointer, "both pointers are outdated"}
+		}
+		at = f.end
+	}
+	return nil
 }
 
 func (s *scanner) startsFrame(b []byte) bool {
@@ -171,12 +204,14 @@ func (s *scanner) nextFrame(at int64) (int64, error) {
 }
 
 // unwritten reports whether this block and the next start as they did before the
-// lap: with zeros or, in a region that is used again, with no frame of this lap.
+// lap: with zeros or, in a region that is used again, with neither half of this lap's
+// generation.
 func (s *scanner) unwritten(at int64) bool {
 	reused := s.header.version != 1 && s.number() >= 2
 	for _, at := range []int64{at, at + blockSize} {
 		b, err := s.read(at, min(frameHeaderSize, s.limit()-at))
-		if err != nil || s.startsFrame(b) || !reused && string(b) != string(zeros[:len(b)]) {
+		ours := len(b) == frameHeaderSize && (le.Uint32(b[8:]) == uint32(s.generation) || uint64(le.Uint32(b[12:])) == s.number())
+		if err != nil || reused && ours || !reused && string(b) != string(zeros[:len(b)]) {
 			return false
 		}
 	}
@@ -187,6 +222,11 @@ func (s *scanner) unwritten(at int64) bool {
 // and whether Close's frame is there. If resumed is set, an earlier replay has
 // searched the rest of the file already.
 func (s *scanner) replay(into state, at int64, resumed bool) (end int64, closed bool, err error) {
+	if !resumed {
+		if err := s.checkPointers(); err != nil {
+			return 0, false, err
+		}
+	}
 	for {
 		f, err := s.frameAt(at)
 		if f.endsLog() && err == nil {
