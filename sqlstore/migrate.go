@@ -51,7 +51,7 @@ func (s *Store) migrate(ctx context.Context) error {
 		err = s.tryMigration(ctx)
 	}
 	if err != nil && !s.migration.refused {
-		slog.Warn("offsetstore: offsetstore_positions is too busy to be altered; leader epochs are not stored until a later try succeeds",
+		slog.Warn("offsetstore: offsetstore_positions is busy, or cannot be altered just now; leader epochs are not stored until a later try succeeds",
 			"group", s.group, "err", err)
 	}
 	return nil
@@ -85,10 +85,10 @@ func (s *Store) tryMigration(ctx context.Context) error {
 	switch done, err := s.hasEpochs(ctx); {
 	case err != nil || done:
 		return err
-	case isConflict(cause) || isLockTimeout(cause):
-		return cause
 	case cause == nil:
 		cause = errNoRights
+	case !isRefusal(cause):
+		return cause
 	}
 	s.migration.refused = true
 	slog.Warn("offsetstore: leader epochs are not stored, so a log that was cut can go unnoticed; have the owner of offsetstore_positions run this SQL",

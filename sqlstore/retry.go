@@ -78,11 +78,16 @@ func isConflict(err error) bool {
 		strings.Contains(text, "schema is locked")
 }
 
-// isLockTimeout reports whether PostgreSQL gave up waiting for a lock.
-func isLockTimeout(err error) bool {
-	const lockNotAvailable = "55P03"
+// isRefusal reports whether the database will not run a statement for this
+// connection, however often it is asked.
+func isRefusal(err error) bool {
 	var server interface{ SQLState() string }
-	return errors.As(err, &server) && server.SQLState() == lockNotAvailable
+	if errors.As(err, &server) {
+		const accessOrSyntax, unsupported, readOnly = "42", "0A", "25006"
+		state := server.SQLState()
+		return strings.HasPrefix(state, accessOrSyntax) || strings.HasPrefix(state, unsupported) || state == readOnly
+	}
+	return strings.Contains(err.Error(), "readonly database") || strings.Contains(err.Error(), "not authorized")
 }
 
 // withContext adds the end of ctx to err, which drivers report in many ways.

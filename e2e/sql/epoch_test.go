@@ -230,6 +230,17 @@ func TestMigrationNeitherHangsBehindNorBlocksARunningMember(t *testing.T) {
 	})
 }
 
+func TestMigrationIsTriedAgainAfterAPassingError(t *testing.T) {
+	d := postgres(t)
+	reading := d.withoutEpochs().begin()
+	_, err := reading.Exec(`SELECT count(*) FROM offsetstore_positions`)
+	require.NoError(t, err)
+	m := d.with("statement_timeout", "200").open()
+	require.NoError(t, reading.Commit())
+	m.keepsEpochs() // the migration follows a write
+	assert.True(t, m.keepsEpochs())
+}
+
 func TestManyMembersMigrateAtOnce(t *testing.T) {
 	onEach(t, func(t *testing.T, d database) {
 		d.withoutEpochs()
