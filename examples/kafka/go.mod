@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/offsetstore/offsetstore v0.0.0-20261225180031-ba746cb465d4
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261225174450-5336bdaa8972
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261225180033-bc7d04b7bc60
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/kadm v1.20.0
