@@ -7,7 +7,7 @@ import (
 	"encoding/json"
 	"io"
 	"os"
-	"strings"
+	"regexp"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -113,6 +113,7 @@ func (c unguardedConnector) Connect(ctx context.Context) (driver.Conn, error) {
 type unguardedConn struct{ *stdlib.Conn }
 
 func (c unguardedConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	const guards, none = "AND claimed AND token = $8 AND next_offset = $9", "AND $8::bigint + $9::bigint IS NOT NULL"
-	return c.Conn.ExecContext(ctx, strings.Replace(query, guards, none, 1), args)
+	return c.Conn.ExecContext(ctx, guards.ReplaceAllString(query, "AND ${1}::bigint + ${2}::bigint IS NOT NULL"), args)
 }
+
+var guards = regexp.MustCompile(`AND claimed AND token = (\$\d+) AND next_offset = (\$\d+)`)

@@ -81,16 +81,35 @@ func (c *Cluster) locate(ctx context.Context, key loop.Key) (layout, leadership,
 	return l, at, classify(err)
 }
 
+// reply is one broker's.
+type reply struct {
+	broker  int32
+	layouts map[string]layout
+	err     error
+}
+
 func (c *Cluster) agreedLayouts(ctx context.Context, names []string) (map[string]layout, error) {
 	answers, err := c.askTwice(ctx, names)
 	if err != nil {
 		return nil, err
 	}
 	one, two := answers[0], answers[1]
-	for name, a := range one {
-		b, said := two[name]
-		if !said || a.id != b.id || (len(a.leaders) == 0) != (len(b.leaders) == 0) {
-			delete(one, name)
+	agreed := make(map[string]layout, len(names))
+	disputed := addAgreed(agreed, names, one, two)
+	if len(disputed) > 0 {
+		third := c.askThird(ctx, disputed, one.broker, two.broker)
+		addAgreed(agreed, addAgreed(agreed, disputed, one, third), two, third)
+	}
+	return agreed, nil
+}
+
+// addAgreed adds the topics on which two answers agree, and returns the others.
+func addAgreed(agreed map[string]layout, names []string, one, two reply) (disputed []string) {
+	for _, name := range names {
+		a, oneSaid := one.layouts[name]
+		b, twoSaid := two.layouts[name]
+		if !oneSaid || !twoSaid || a.id != b.id || (len(a.leaders) == 0) != (len(b.leaders) == 0) {
+			disputed = append(disputed, name)
 			continue
 		}
 		// Partitions are only ever added, and epochs only rise.
@@ -99,25 +118,41 @@ func (c *Cluster) agreedLayouts(ctx context.Context, names []string) (map[string
 				a.leaders[partition] = theirs
 			}
 		}
+		agreed[name] = a
 	}
-	return one, nil
+	return disputed
+}
+
+// askThird returns an empty answer if no other broker gives one soon.
+func (c *Cluster) askThird(ctx context.Context, names []string, one, two int32) reply {
+	brokers, _ := c.brokersToAsk(ctx)
+	i := slices.IndexFunc(brokers, func(broker int32) bool { return broker != one && broker != two })
+	if i < 0 {
+		return reply{}
+	}
+	result := make(chan reply, 1)
+	go func() {
+		layouts, err := c.askBroker(brokers[i], names)
+		result <- reply{brokers[i], layouts, err}
+	}()
+	select {
+	case third := <-result:
+		return third
+	case <-time.After(hedgeAfter):
+		return reply{}
+	}
 }
 
 // hedgeAfter is how long a broker may take before another is asked as well.
 const hedgeAfter = 500 * time.Millisecond
 
 // askTwice returns the answers of two brokers or, if only one answers, two of its.
-func (c *Cluster) askTwice(ctx context.Context, names []string) (answers []map[string]layout, failure error) {
+func (c *Cluster) askTwice(ctx context.Context, names []string) (answers []reply, failure error) {
 	unasked, err := c.brokersToAsk(ctx)
 	if err != nil {
 		return nil, err
 	}
-	type result struct {
-		broker  int32
-		layouts map[string]layout
-		err     error
-	}
-	results, awaited := make(chan result, len(unasked)+1), 0
+	results, awaited := make(chan reply, len(unasked)+1), 0
 	askNext := func() {
 		if len(unasked) == 0 {
 			return
@@ -127,7 +162,7 @@ func (c *Cluster) askTwice(ctx context.Context, names []string) (answers []map[s
 		awaited++
 		go func() {
 			layouts, err := c.askBroker(broker, names)
-			results <- result{broker, layouts, err}
+			results <- reply{broker, layouts, err}
 		}()
 	}
 	askNext()
@@ -142,9 +177,9 @@ func (c *Cluster) askTwice(ctx context.Context, names []string) (answers []map[s
 			case r.err != nil:
 				failure = cmp.Or(failure, r.err)
 			case len(answers) == 1:
-				return append(answers, r.layouts), nil
+				return append(answers, r), nil
 			default:
-				answers = append(answers, r.layouts)
+				answers = append(answers, r)
 				unasked = append(unasked, r.broker)
 			}
 			if r.err != nil || awaited == 0 {
