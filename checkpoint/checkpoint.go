@@ -194,7 +194,7 @@ func (c *Checkpointer) Revoke(ctx context.Context, parts ...*Partition) error {
 		defer cancel()
 	}
 	for _, p := range parts {
-		p.end(ErrRevoked)
+		_ = p.end(ErrRevoked)
 	}
 	var failure error
 	for pause := (core.Backoff{Shortest: firstRetry, Longest: time.Second}); ; {

@@ -18,8 +18,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// User and Password are the one account of a [Secure] broker, under every mechanism.
-const User, Password = "alice", "right-password"
+// The one account of a [Secure] broker, under every mechanism.
+const (
+	User     = "alice"
+	Password = "right-password"
+)
 
 // Secure is a test's own Apache Kafka broker with guarded listeners. Addr is open.
 type Secure struct {

@@ -41,7 +41,7 @@ func Records(cfg Config, handle func(context.Context, *kgo.Record) error) Delive
 type atLeastOnce struct{ handlers handlers }
 
 func (atLeastOnce) begin(r *run) {
-	r.flight.open(r.ctx, r.l.caller, func(handlers context.Context) {
+	r.open(r.ctx, r.l.caller, func(handlers context.Context) {
 		// Records that cannot be committed are not worth finishing. After a failure
 		// only its own partition goes on, to bring the position up to the failed record.
 		if r.part.Err() == nil && (r.l.ctx.Err() == nil || r.failed.Load()) {
@@ -70,7 +70,7 @@ type atMostOnce struct {
 }
 
 func (atMostOnce) begin(r *run) {
-	r.flight.open(r.partition.untilRevoked, context.WithoutCancel(r.l.caller), func(handlers context.Context) {
+	r.open(r.partition.untilRevoked, context.WithoutCancel(r.l.caller), func(handlers context.Context) {
 		// The grace lasts as long as handlers keep finishing.
 		for before := -1; before != r.progress(); {
 			before = r.progress()

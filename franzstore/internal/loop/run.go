@@ -48,7 +48,7 @@ func (l *loop) newRun(p *partition, part *checkpoint.Partition, bounds checkpoin
 // consume returns why the run has ended, once none of its handlers is running.
 func (r *run) consume() error {
 	// Deferred, since a handler may end this goroutine.
-	defer r.flight.close()
+	defer r.close()
 	defer r.interrupt(nil)
 	defer r.reader.close()
 	for {

@@ -30,7 +30,7 @@ func Transactions(cfg Config, store Transactor, handle func(context.Context, *sq
 
 func (exactlyOnce) begin(r *run) {
 	// A batch that is cut short is undone, so a stop leaves it time too.
-	r.flight.open(r.ctx, context.WithoutCancel(r.l.caller), func(handlers context.Context) {
+	r.open(r.ctx, context.WithoutCancel(r.l.caller), func(handlers context.Context) {
 		if r.part.Err() == nil {
 			sleep(handlers, grace)
 		}
