@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/offsetstore/offsetstore v0.0.0-20261225181508-5f89aca19bd4
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261225181508-5f89aca19bd4
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261225181510-f6a62c63d453
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/kadm v1.20.0
