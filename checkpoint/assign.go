@@ -20,18 +20,21 @@ import (
 //
 // A partition that is assigned already must be revoked or lost first.
 func (c *Checkpointer) Assign(ctx context.Context, topic string, partition int32, log BoundsFunc) (*Partition, error) {
-	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, c.cfg.OnMissing)
+	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, false)
 }
 
 // AssignNew is Assign for a partition that was created while the consumer ran.
 // With nothing stored it starts at its beginning, whatever OnMissing says: all
 // its records came after the consumer's start.
 func (c *Checkpointer) AssignNew(ctx context.Context, topic string, partition int32, log BoundsFunc) (*Partition, error) {
-	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, Earliest)
+	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, true)
 }
 
-func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, onMissing Reset) (*Partition, error) {
+func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, isNew bool) (*Partition, error) {
 	p := &Partition{c: c, key: k}
+	if log != nil && c.cfg.Monitor != nil {
+		p.log, log = log, p.askLog
+	}
 	if err := valid.Key(k.Topic, k.Partition); err != nil {
 		return nil, p.fail("assign", err)
 	}
@@ -44,7 +47,7 @@ func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, o
 			p.Lose()
 		}
 	}()
-	if err := p.start(ctx, log, onMissing); err != nil {
+	if err := p.start(ctx, log, isNew); err != nil {
 		return nil, err
 	}
 	assigned = true
@@ -127,7 +130,11 @@ func (p *Partition) read(ctx context.Context) (*offsetstore.Position, int64, err
 	return stored, token, err
 }
 
-func (p *Partition) start(ctx context.Context, log BoundsFunc, onMissing Reset) error {
+func (p *Partition) start(ctx context.Context, log BoundsFunc, isNew bool) error {
+	onMissing := p.c.cfg.OnMissing
+	if isNew {
+		onMissing = Earliest
+	}
 	stored, token, err := p.read(ctx)
 	if err != nil {
 		return err
@@ -156,7 +163,25 @@ func (p *Partition) start(ctx context.Context, log BoundsFunc, onMissing Reset) 
 		}
 	}
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.started = true
-	return p.fail("assign", p.ended)
+	p.started, err = true, p.ended
+	p.mu.Unlock()
+	if err == nil {
+		p.c.cfg.Logger.Debug("offsetstore: partition assigned", "topic", p.key.Topic, "partition", p.key.Partition,
+			"offset", start.Offset, "reason", whyStartAt(start, stored, isNew, onMissing))
+	}
+	return p.fail("assign", err)
+}
+
+func whyStartAt(start offsetstore.Position, stored *offsetstore.Position, isNew bool, onMissing Reset) string {
+	switch {
+	case stored == nil && isNew:
+		return "the partition is new"
+	case stored == nil && onMissing == Latest:
+		return "nothing is stored, and OnMissing is Latest"
+	case stored == nil:
+		return "nothing is stored, and OnMissing is Earliest"
+	case stored.Offset != start.Offset || stored.TopicID != "" && !sameTopicID(stored.TopicID, start.TopicID):
+		return "the stored offset was reset by OnOutOfRange"
+	}
+	return "the stored offset"
 }

@@ -53,8 +53,12 @@ type Config struct {
 	// for one.
 	OnCommit func([]offsetstore.Position, error)
 
-	// Logger gets warnings and errors only. nil means [slog.Default].
+	// Logger gets warnings and errors and, at the debug level, each partition's
+	// start and end. nil means [slog.Default].
 	Logger *slog.Logger
+
+	// Monitor, if not nil, shows the consumer's lag and health.
+	Monitor *Monitor
 }
 
 // The causes that callers can test for with [errors.Is].
@@ -95,6 +99,7 @@ type Checkpointer struct {
 	tasks  sync.WaitGroup // the background loop and the writes
 	async  sync.WaitGroup // the calls of CommitAsync
 	acks   atomic.Uint64
+	clock  atomic.Int64  // nanoseconds since New, in ticks; it stands still without a Monitor
 	due    chan struct{} // Records acks have come in
 	failed chan struct{} // a write failed and wants a retry
 
@@ -125,8 +130,14 @@ func New(store offsetstore.Store, cfg Config) (*Checkpointer, error) {
 
 	c := &Checkpointer{store: store, cfg: cfg, parts: map[core.Key]*Partition{}, due: make(chan struct{}, 1), failed: make(chan struct{}, 1)}
 	c.reads, c.writes = make(chan struct{}, maxReads), make(chan struct{}, maxWrites)
+	if cfg.Monitor != nil && !cfg.Monitor.attach(c) {
+		return nil, fmt.Errorf("checkpoint: %w: the Monitor serves another consumer, which is still running", offsetstore.ErrInvalid)
+	}
 	c.life, c.cancel = context.WithCancel(context.Background())
 	c.tasks.Go(c.background)
+	if cfg.Monitor != nil {
+		c.tasks.Go(c.watch)
+	}
 	return c, nil
 }
 
@@ -234,6 +245,9 @@ func (c *Checkpointer) Close(ctx context.Context) error {
 	c.mu.Unlock()
 	if again {
 		return nil
+	}
+	if c.cfg.Monitor != nil {
+		defer c.cfg.Monitor.detach()
 	}
 
 	parts = slices.DeleteFunc(parts, func(p *Partition) bool { return p.end(errEndedByClose) != nil && p.isReleased() })

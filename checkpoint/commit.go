@@ -146,6 +146,7 @@ func (n pending) durable() bool {
 type write struct {
 	parts     []pending
 	positions []offsetstore.Position
+	began     time.Time
 	landed    chan struct{} // the store has returned
 	reported  chan struct{} // and so has OnCommit
 	err       error
@@ -158,6 +159,7 @@ type write struct {
 func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bool) (_ *write, busy chan struct{}) {
 	w := &write{landed: make(chan struct{}), reported: make(chan struct{}), shared: shared}
 	w.parts, w.positions = make([]pending, 0, len(todo)), make([]offsetstore.Position, 0, len(todo))
+	w.began = time.Now()
 	for _, n := range todo {
 		p := n.p
 		p.mu.Lock()
@@ -168,6 +170,7 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bo
 				c.tasks.Add(1) // while p is not released, Close has not begun to wait
 			}
 			p.writing = w.landed
+			p.unsaved.begin(w.began)
 			w.parts = append(w.parts, pending{p, p.version})
 			w.positions = append(w.positions, p.position(p.acked))
 			p.sending = p.acked.offset
@@ -194,7 +197,7 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 			n.p.overdue = true
 			n.p.mu.Unlock()
 		}
-		c.count(fmt.Errorf("%w: %w", errNoAnswer, context.DeadlineExceeded))
+		c.count(w.began, fmt.Errorf("%w: %w", errNoAnswer, context.DeadlineExceeded))
 	})
 	w.err = c.store.Commit(ctx, slices.Clone(w.positions)...)
 	overdue := !watchdog.Stop()
@@ -206,7 +209,7 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 	c.reporting.Lock()
 	defer c.reporting.Unlock()
 	if !overdue || w.err == nil { // a write fails only once
-		c.count(w.err)
+		c.count(w.began, w.err)
 	}
 	w.settle()
 	close(w.landed)
@@ -230,6 +233,7 @@ func (w *write) settle() {
 		p.mu.Lock()
 		p.writing, p.overdue = nil, false
 		p.known, p.sending = w.err == nil, 0
+		p.unsaved.settle(w.err)
 		switch {
 		case p.known:
 			p.saved, p.savedVersion, p.highest = valueOf(written), n.version, written.Offset

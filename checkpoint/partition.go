@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/internal/core"
@@ -20,6 +21,7 @@ import (
 type Partition struct {
 	c   *Checkpointer
 	key core.Key
+	log BoundsFunc // nil without a Monitor
 
 	mu        sync.Mutex
 	window    window
@@ -45,6 +47,15 @@ type Partition struct {
 	writing      chan struct{} // closed when the write in flight returns
 	overdue      bool          // that write has hung
 	listed       bool          // in c.dirty
+
+	// These are for Stats and the Monitor.
+	handled          int64 // acks that c.stats does not have yet
+	oldestSince      int64 // c.clock when the oldest step became that
+	transacting      bool
+	unsaved, unheard outage // of the writes, and of the questions to log
+	asking           bool
+	logEnd           int64
+	logEndAt         time.Time
 
 	dirtyAt int // the index in c.dirty, under c.mu
 }
@@ -184,8 +195,7 @@ func letGo(parts []*Partition, lastCommit error) error {
 		if p.abandoned && p.started && p.c.cfg.AtMostOnce {
 			errs = append(errs, p.lossFrom(p.acked.offset))
 		}
-		p.release(ErrRevoked)
-		p.mu.Unlock()
+		p.releaseAndUnlock("offsetstore: partition revoked")
 	}
 	return core.Join(errs)
 }
@@ -195,8 +205,17 @@ func letGo(parts []*Partition, lastCommit error) error {
 // an [offsetstore.Claimer] can stop that one.
 func (p *Partition) Lose() {
 	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.releaseAndUnlock("offsetstore: partition lost")
+}
+
+// releaseAndUnlock logs without the lock, since a logger may be slow.
+func (p *Partition) releaseAndUnlock(message string) {
+	held, stored := p.started && !p.released, p.saved.offset
 	p.release(ErrRevoked)
+	p.mu.Unlock()
+	if held {
+		p.c.cfg.Logger.Debug(message, "topic", p.key.Topic, "partition", p.key.Partition, "offset", stored)
+	}
 }
 
 // end stops acks from counting. It returns the reason if they had stopped before.
@@ -257,6 +276,7 @@ func (p *Partition) release(reason error) {
 	p.ended, p.released = cmp.Or(p.ended, reason), true
 	p.dropTickets()
 	p.window.ring = nil
+	p.reportHandled()
 	p.unlist()
 	if p.writing == nil {
 		p.c.forget(p)

@@ -14,6 +14,14 @@ type Stats struct {
 	Failures    int64            // writes that failed or gave no answer in time
 	LastError   error            // of the latest failure; a success does not clear it
 	LastSuccess time.Time        // of the latest good write; it ages while nothing changes
+
+	CommitTime time.Duration // spent in all those writes; a transaction's includes its handler
+
+	// Under Consume these count records and tries. In an own loop, Handled counts acked
+	// tickets and the batches of Process and Transact, and the others stay 0.
+	Handled int64 // records whose handler returned nil
+	Retries int64 // failed tries for which Retry chose another
+	Failed  int64 // records that reached OnFailure, or whose failure stopped the consumer
 }
 
 // PartitionStats is one partition's progress.
@@ -23,29 +31,56 @@ type PartitionStats struct {
 	Committed int64 // the offset last known to be stored
 	Acked     int64 // the offset that the next commit stores
 	InFlight  int   // tracked records, counted from the oldest that is not acked
+
+	// Lag is the log's end, at most 2 s old, less Committed. It is -1 when unknown, as
+	// it always is without a Monitor.
+	Lag int64
+	// Stalled is how long the oldest unfinished record has been with a handler or
+	// waiting for a retry, to within 0.2 s. It is 0 without a Monitor.
+	Stalled time.Duration
 }
 
 // Stats returns the current figures. It never waits for the store.
 func (c *Checkpointer) Stats() Stats {
-	c.mu.Lock()
-	stats, parts := c.stats, slices.Collect(maps.Values(c.parts))
-	c.mu.Unlock()
-	for _, p := range parts {
+	var assigned []PartitionStats
+	for _, p := range c.partitions() {
 		p.mu.Lock()
+		p.reportHandled()
 		if p.started && !p.released {
-			stats.Partitions = append(stats.Partitions, PartitionStats{p.key.Topic, p.key.Partition, p.saved.offset, p.acked.offset, p.window.len()})
+			assigned = append(assigned, PartitionStats{p.key.Topic, p.key.Partition, p.saved.offset, p.acked.offset, p.window.len(), p.lag(), p.stalled()})
 		}
 		p.mu.Unlock()
 	}
-	slices.SortFunc(stats.Partitions, func(a, b PartitionStats) int {
+	slices.SortFunc(assigned, func(a, b PartitionStats) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 	})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	stats := c.stats
+	stats.Partitions = assigned
 	return stats
 }
 
-// count records the result of a write.
-func (c *Checkpointer) count(err error) {
+func (c *Checkpointer) partitions() []*Partition {
 	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.parts))
+}
+
+// reportHandled keeps the partitions from sharing a counter at each ack. It needs p.mu.
+func (p *Partition) reportHandled() {
+	if p.handled > 0 {
+		p.c.mu.Lock()
+		defer p.c.mu.Unlock()
+		p.c.stats.Handled += p.handled
+		p.handled = 0
+	}
+}
+
+// count records the result of a write.
+func (c *Checkpointer) count(began time.Time, err error) {
+	c.mu.Lock()
+	c.stats.CommitTime += time.Since(began)
 	if err == nil {
 		c.stats.Commits++
 		c.stats.LastSuccess = time.Now()

@@ -40,6 +40,7 @@ func (t Ticket) ack() (counted bool) {
 	p.mu.Lock()
 	if counted = p.window.holds(t.seq) && !p.window.at(t.seq).acked; counted {
 		p.window.at(t.seq).acked = true
+		p.handled++
 		if t.seq == p.window.head {
 			p.slide()
 		}
@@ -57,6 +58,7 @@ func (p *Partition) slide() {
 		return
 	}
 	p.wake()
+	p.oldestSince = p.c.clock.Load()
 	if p.c.cfg.AtMostOnce {
 		return
 	}
@@ -126,6 +128,9 @@ func (p *Partition) begin(ctx context.Context, op string, first, next int64) (Ti
 			p.mu.Unlock()
 			return Ticket{}, p.fail(op, err)
 		}
+	}
+	if p.window.len() == 0 {
+		p.oldestSince = p.c.clock.Load()
 	}
 	ticket := Ticket{p, p.window.push(next)}
 	p.frontier = next

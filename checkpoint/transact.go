@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/offsetstore/offsetstore"
 )
@@ -28,12 +29,12 @@ func (p *Partition) Transact(ctx context.Context, next int64, write func(from in
 		return p.fail("transact", err)
 	}
 	from, to := p.acked.offset, p.position(value{next, p.acked.topicID, p.acked.metadata})
-	seeks, landed := p.seeks, make(chan struct{})
-	p.writing = landed
+	seeks, landed, began := p.seeks, make(chan struct{}), time.Now()
+	p.writing, p.transacting, p.oldestSince = landed, true, p.c.clock.Load()
 	p.mu.Unlock()
 
 	err := errNoAnswer // unless write returns
-	defer func() { p.settleTransact(to, seeks, landed, err) }()
+	defer func() { p.settleTransact(to, seeks, landed, began, err) }()
 	err = write(from, to)
 	return err
 }
@@ -48,17 +49,18 @@ func (p *Partition) checkTransact(next int64) error {
 	return nil
 }
 
-func (p *Partition) settleTransact(to offsetstore.Position, seeks uint64, landed chan struct{}, err error) {
+func (p *Partition) settleTransact(to offsetstore.Position, seeks uint64, landed chan struct{}, began time.Time, err error) {
 	c := p.c
 	c.reporting.Lock()
 	defer c.reporting.Unlock()
 	p.mu.Lock()
-	p.writing = nil
+	p.writing, p.transacting = nil, false
 	switch {
 	case errors.Is(err, offsetstore.ErrFenced):
 		p.fence(offsetstore.ErrFenced)
 	case err == nil:
 		p.saved = valueOf(to)
+		p.handled++
 		if p.seeks == seeks {
 			p.acked.offset, p.frontier = max(p.acked.offset, to.Offset), max(p.frontier, to.Offset)
 		}
@@ -71,7 +73,7 @@ func (p *Partition) settleTransact(to offsetstore.Position, seeks uint64, landed
 	if err != nil {
 		return // as likely the failure of a handler as of the store
 	}
-	c.count(nil)
+	c.count(began, nil)
 	if c.cfg.OnCommit != nil {
 		c.cfg.OnCommit([]offsetstore.Position{to}, nil)
 	}

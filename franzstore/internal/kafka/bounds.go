@@ -18,8 +18,8 @@ import (
 // leader is the questions to one broker about its partitions, so that a slow broker
 // holds up no other's.
 type leader struct {
-	broker          *kgo.Broker
-	extents, epochs batcher[question, answer]
+	broker                    *kgo.Broker
+	extents, readable, epochs batcher[question, answer]
 }
 
 // question names the leader's epoch, which one that is deposed, or has yet to take
@@ -44,7 +44,8 @@ func (c *Cluster) leader(broker int32) *leader {
 	l := c.leaders[broker]
 	if l == nil {
 		l = &leader{broker: c.client.Broker(int(broker))}
-		l.extents.life, l.extents.send = c.client.Context(), l.listExtents
+		l.extents.life, l.extents.send = c.client.Context(), extents{l, 0}.list
+		l.readable.life, l.readable.send = c.client.Context(), extents{l, isolationOf(c.client)}.list
 		l.epochs.life, l.epochs.send = c.client.Context(), l.listEpochEnds
 		c.leaders[broker] = l
 	}
@@ -65,19 +66,35 @@ func (c *Cluster) askLeader(ctx context.Context, b *batcher[question, answer], q
 
 // Bounds implements loop.Cluster.
 func (c *Cluster) Bounds(ctx context.Context, key loop.Key) (checkpoint.Bounds, error) {
+	return c.bounds(ctx, key, func(l *leader) *batcher[question, answer] { return &l.extents })
+}
+
+// Readable implements loop.Cluster.
+func (c *Cluster) Readable(ctx context.Context, key loop.Key) (checkpoint.Bounds, error) {
+	return c.bounds(ctx, key, func(l *leader) *batcher[question, answer] { return &l.readable })
+}
+
+func (c *Cluster) bounds(ctx context.Context, key loop.Key, asking func(*leader) *batcher[question, answer]) (checkpoint.Bounds, error) {
 	topic, at, err := c.locate(ctx, key)
 	if err != nil {
 		return checkpoint.Bounds{}, err
 	}
-	a, err := c.askLeader(ctx, &c.leader(at.broker).extents, question{Key: key, leaderEpoch: at.epoch})
+	a, err := c.askLeader(ctx, asking(c.leader(at.broker)), question{Key: key, leaderEpoch: at.epoch})
 	if err != nil {
 		return checkpoint.Bounds{}, fmt.Errorf("broker %d: %w", at.broker, err)
 	}
 	return checkpoint.Bounds{Start: a.start, End: a.end, TopicID: topic.idText, Epochs: epochs{c, key, at}}, nil
 }
 
-// listExtents asks for the starts first, so that no start is past its end.
-func (l *leader) listExtents(ctx context.Context, questions []question) (map[question]answer, error) {
+// extents asks a leader where logs start and end. At isolation level 0 the end is the
+// high watermark, and does not stop at an open transaction.
+type extents struct {
+	*leader
+	isolation int8
+}
+
+// list asks for the starts first, so that no start is past its end.
+func (l extents) list(ctx context.Context, questions []question) (map[question]answer, error) {
 	const earliest, latest = -2, -1
 	questions = oneForEachPartition(questions)
 	starts, err := l.listOffsets(ctx, questions, earliest)
@@ -120,9 +137,7 @@ func oneForEachPartition(questions []question) (unique []question) {
 	return unique
 }
 
-// listOffsets asks as a read_uncommitted client, for which the end is the high
-// watermark and does not stop at an open transaction.
-func (l *leader) listOffsets(ctx context.Context, questions []question, timestamp int64) (map[loop.Key]*kmsg.ListOffsetsResponseTopicPartition, error) {
+func (l extents) listOffsets(ctx context.Context, questions []question, timestamp int64) (map[loop.Key]*kmsg.ListOffsetsResponseTopicPartition, error) {
 	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
 	for _, q := range questions {
 		p := kmsg.NewListOffsetsRequestTopicPartition()
@@ -130,6 +145,7 @@ func (l *leader) listOffsets(ctx context.Context, questions []question, timestam
 		byTopic[q.Topic] = append(byTopic[q.Topic], p)
 	}
 	req := kmsg.NewPtrListOffsetsRequest()
+	req.IsolationLevel = l.isolation
 	for topic, partitions := range byTopic {
 		req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: partitions})
 	}
@@ -204,7 +220,7 @@ func (c *Cluster) Gap(ctx context.Context, key loop.Key, topicID string, next in
 	req.ReplicaID, req.SessionEpoch, req.MaxBytes = -1, -1, p.PartitionMaxBytes
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: key.Topic, TopicID: topic.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: next, Topic: key.Topic, Partition: key.Partition}
-	if req.IsolationLevel, _ = c.client.OptValue(kgo.FetchIsolationLevel).(int8); req.IsolationLevel != 0 {
+	if req.IsolationLevel = isolationOf(c.client); req.IsolationLevel != 0 {
 		opts.IsolationLevel = kgo.ReadCommitted()
 	}
 	resp, err := req.RequestWith(ctx, c.client.Broker(int(at.broker)))

@@ -162,7 +162,17 @@ func (f *fetcher) accept(topic, id string, p kgo.FetchPartition) loop.Fetch {
 		}
 		delete(f.unread, key)
 	}
-	return loop.Fetch{Key: key, TopicID: id, Records: p.Records, HighWatermark: p.HighWatermark, Err: classify(p.Err)}
+	fetch := loop.Fetch{Key: key, TopicID: id, Records: p.Records, HighWatermark: p.HighWatermark, Readable: p.HighWatermark, Err: classify(p.Err)}
+	if p.LastStableOffset < p.HighWatermark && isolationOf(f.client) != 0 {
+		fetch.Readable = p.LastStableOffset
+	}
+	return fetch
+}
+
+// isolationOf is 0 for read_uncommitted.
+func isolationOf(client *kgo.Client) int8 {
+	level, _ := client.OptValue(kgo.FetchIsolationLevel).(int8)
+	return level
 }
 
 func byTopic(keys []loop.Key) map[string][]int32 {

@@ -30,7 +30,7 @@ type member struct {
 	*kgo.Client
 	cluster *Cluster
 	group   string
-	topics  []string
+	topics  atomic.Pointer[[]string]
 	to      loop.Listener
 
 	listed    batcher[string, bool] // by member ID
@@ -41,7 +41,8 @@ type member struct {
 const leaveTimeout = 5 * time.Second
 
 func (c *coordinator) Join(group string, topics []string, to loop.Listener) (leave func(), err error) {
-	m := &member{cluster: c.cluster, group: group, topics: topics, to: to}
+	m := &member{cluster: c.cluster, group: group, to: to}
+	m.topics.Store(&topics)
 	life, end := context.WithCancel(context.Background())
 	m.listed.life, m.listed.send = life, m.findListed
 	tell := func(event func([]loop.Key)) func(context.Context, *kgo.Client, map[string][]int32) {
@@ -71,6 +72,13 @@ func (c *coordinator) Join(group string, topics []string, to loop.Listener) (lea
 	}, nil
 }
 
+func (c *coordinator) Subscribe(topics []string) {
+	m := c.member.Load()
+	before := *m.topics.Swap(&topics)
+	m.PurgeTopicsFromConsuming(slices.DeleteFunc(slices.Clone(before), func(name string) bool { return slices.Contains(topics, name) })...)
+	m.AddConsumeTopics(topics...)
+}
+
 type memberHooks struct {
 	member      *member
 	coordinator *coordinator
@@ -96,8 +104,8 @@ func keysOf(partitions map[string][]int32) (keys []loop.Key) {
 // assigned checks the assignment. A static member that restarts gets its old one,
 // with no rebalance, even if its topics have changed.
 func (m *member) assigned(keys []loop.Key) {
-	n := len(keys)
-	keys = slices.DeleteFunc(keys, func(key loop.Key) bool { return !slices.Contains(m.topics, key.Topic) })
+	n, topics := len(keys), *m.topics.Load()
+	keys = slices.DeleteFunc(keys, func(key loop.Key) bool { return !slices.Contains(topics, key.Topic) })
 	if len(keys) < n {
 		m.ForceRebalance()
 	} else if m.instanceID() != nil {
@@ -110,7 +118,8 @@ func (m *member) rejoinIfTopicIsUnread() {
 	ctx, cancel := context.WithTimeout(m.Context(), batchTimeout)
 	defer cancel()
 	group, err := m.describe(ctx)
-	topics, topicsErr := m.cluster.Topics(ctx, m.topics)
+	names := *m.topics.Load()
+	topics, topicsErr := m.cluster.Topics(ctx, names)
 	if err == nil && group.State != "Stable" || errors.Is(err, kerr.GroupIDNotFound) {
 		return // it is rebalancing anyway, or on the new protocol, where the broker sees to this
 	}
@@ -121,7 +130,7 @@ func (m *member) rejoinIfTopicIsUnread() {
 			read[topic] = true
 		}
 	}
-	if err != nil || topicsErr != nil || slices.ContainsFunc(m.topics, func(name string) bool {
+	if err != nil || topicsErr != nil || slices.ContainsFunc(names, func(name string) bool {
 		topic, sure := topics[name]
 		return !read[name] && (!sure || topic.Partitions > 0)
 	}) {

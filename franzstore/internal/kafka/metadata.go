@@ -62,6 +62,19 @@ func (c *Cluster) Topics(ctx context.Context, names []string) (map[string]loop.T
 	return topics, nil
 }
 
+// TopicNames implements loop.Cluster. It takes the names of two answers together, since
+// a topic that one has left out would later be taken for a new one.
+func (c *Cluster) TopicNames(ctx context.Context) ([]string, error) {
+	answers, err := c.askTwice(ctx, allTopics)
+	if err != nil {
+		return nil, classify(fmt.Errorf("metadata from %v: %w", c.client.OptValue(kgo.SeedBrokers), err))
+	}
+	return slices.Concat(answers[0].listed, answers[1].listed), nil
+}
+
+// allTopics is no topic's name.
+var allTopics = []string{"*"}
+
 var errUnsure = errors.New("the brokers are not agreed on the topic")
 
 // locate finds a partition's leader.
@@ -85,6 +98,7 @@ func (c *Cluster) locate(ctx context.Context, key loop.Key) (layout, leadership,
 type reply struct {
 	broker  int32
 	layouts map[string]layout
+	listed  []string // in answer to allTopics
 	err     error
 }
 
@@ -131,10 +145,7 @@ func (c *Cluster) askThird(ctx context.Context, names []string, one, two int32) 
 		return reply{}
 	}
 	result := make(chan reply, 1)
-	go func() {
-		layouts, err := c.askBroker(brokers[i], names)
-		result <- reply{brokers[i], layouts, err}
-	}()
+	go func() { result <- c.askBroker(brokers[i], names) }()
 	select {
 	case third := <-result:
 		return third
@@ -160,10 +171,7 @@ func (c *Cluster) askTwice(ctx context.Context, names []string) (answers []reply
 		broker := unasked[0]
 		unasked = unasked[1:]
 		awaited++
-		go func() {
-			layouts, err := c.askBroker(broker, names)
-			results <- reply{broker, layouts, err}
-		}()
+		go func() { results <- c.askBroker(broker, names) }()
 	}
 	askNext()
 	askNext()
@@ -238,7 +246,7 @@ func (c *Cluster) setBrokers(brokers []int32) {
 
 // askBroker leaves out the topics that the broker is not sure of. It is not cut
 // short when another has answered, since that would close the connection.
-func (c *Cluster) askBroker(broker int32, names []string) (map[string]layout, error) {
+func (c *Cluster) askBroker(broker int32, names []string) reply {
 	count := func(n int) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -251,14 +259,19 @@ func (c *Cluster) askBroker(broker int32, names []string) (map[string]layout, er
 		err = c.learnBrokers(resp)
 	}
 	if err != nil {
-		return nil, classify(err)
+		return reply{broker: broker, err: classify(err)}
 	}
 	layouts := map[string]layout{}
+	var listed []string
 	for _, t := range resp.Topics {
 		switch err := classify(kerr.ErrorForCode(t.ErrorCode)); {
 		case t.Topic == nil:
+		case slices.Equal(names, allTopics):
+			if !t.IsInternal && !isFatal(err) {
+				listed = append(listed, *t.Topic)
+			}
 		case isFatal(err):
-			return nil, fmt.Errorf("topic %q: %w", *t.Topic, err)
+			return reply{broker: broker, err: fmt.Errorf("topic %q: %w", *t.Topic, err)}
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
 			layouts[*t.Topic] = layout{}
 		case err == nil && len(t.Partitions) > 0:
@@ -269,12 +282,15 @@ func (c *Cluster) askBroker(broker int32, names []string) (map[string]layout, er
 			layouts[*t.Topic] = l
 		}
 	}
-	return layouts, nil
+	return reply{broker: broker, layouts: layouts, listed: listed}
 }
 
 // metadataRequest lets the broker create no topic. With no names it asks for none.
 func metadataRequest(names []string) *kmsg.MetadataRequest {
 	req := kmsg.NewPtrMetadataRequest()
+	if slices.Equal(names, allTopics) {
+		return req
+	}
 	req.Topics = make([]kmsg.MetadataRequestTopic, len(names))
 	for i := range names {
 		req.Topics[i].Topic = &names[i]

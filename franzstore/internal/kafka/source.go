@@ -89,15 +89,27 @@ func checkOptions(client *kgo.Client) error {
 func (s *Source) Close() { s.Cluster.client.Close() }
 
 // Topics is the loop's first question, and so the one that meets a bad login.
-func (s *Source) Topics(ctx context.Context, names []string) (map[string]loop.Topic, error) {
+func (s *Source) Topics(ctx context.Context, names []string) (topics map[string]loop.Topic, err error) {
+	err = s.logins.during(ctx, func(ctx context.Context) error { topics, err = s.Cluster.Topics(ctx, names); return err })
+	return topics, err
+}
+
+// TopicNames comes before Topics if there is a pattern.
+func (s *Source) TopicNames(ctx context.Context) (names []string, err error) {
+	err = s.logins.during(ctx, func(ctx context.Context) error { names, err = s.Cluster.TopicNames(ctx); return err })
+	return names, err
+}
+
+// during ends a question when the login is refused.
+func (w *loginWatch) during(ctx context.Context, ask func(context.Context) error) error {
 	ctx, refuse := context.WithCancel(ctx)
 	defer refuse()
-	defer context.AfterFunc(s.logins.refused, refuse)()
-	topics, err := s.Cluster.Topics(ctx, names)
-	if err != nil && s.logins.refused.Err() != nil {
-		return nil, loop.Fatal{Err: fmt.Errorf("%w (the broker hangs up on the login)", kerr.SaslAuthenticationFailed)}
+	defer context.AfterFunc(w.refused, refuse)()
+	err := ask(ctx)
+	if err != nil && w.refused.Err() != nil {
+		return loop.Fatal{Err: fmt.Errorf("%w (the broker hangs up on the login)", kerr.SaslAuthenticationFailed)}
 	}
-	return topics, err
+	return err
 }
 
 // loginWatch notices a broker that refuses a login by closing the connection. Once

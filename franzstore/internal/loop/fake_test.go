@@ -29,18 +29,19 @@ var (
 
 // fakeSource is one topic in memory. A poll brings up to 1 MiB of one partition.
 type fakeSource struct {
-	mu       sync.Mutex
-	id       string
-	logs     [][]kgo.Record
-	epoch    int32
-	cursors  map[Key]int64
-	paused   map[Key]bool
-	turn     int
-	changed  chan struct{}
-	fetched  int // records
-	listener Listener
-	outsider bool
-	silent   map[int32]bool // partitions whose leader does not answer
+	mu         sync.Mutex
+	id         string
+	logs       [][]kgo.Record
+	epoch      int32
+	cursors    map[Key]int64
+	paused     map[Key]bool
+	turn       int
+	changed    chan struct{}
+	fetched    int // records
+	listener   Listener
+	subscribed []string
+	outsider   bool
+	silent     map[int32]bool // partitions whose leader does not answer
 }
 
 func (f *fakeSource) change(change func()) {
@@ -79,6 +80,21 @@ func (f *fakeSource) Bounds(_ context.Context, key Key) (checkpoint.Bounds, erro
 	log := f.logs[key.Partition]
 	return checkpoint.Bounds{End: int64(len(log)), TopicID: f.id, Epochs: fakeEpochs(log)}, nil
 }
+
+func (f *fakeSource) Readable(ctx context.Context, key Key) (checkpoint.Bounds, error) {
+	return f.Bounds(ctx, key)
+}
+
+func (f *fakeSource) TopicNames(context.Context) ([]string, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.logs) == 0 {
+		return []string{"other"}, nil
+	}
+	return []string{"other", orders}, nil
+}
+
+func (f *fakeSource) Subscribe(topics []string) { f.change(func() { f.subscribed = topics }) }
 
 type fakeEpochs []kgo.Record
 
@@ -130,7 +146,7 @@ func (f *fakeSource) next() (Fetch, bool) {
 		f.turn = (f.turn + 1) % len(f.logs)
 		key, log := Key{orders, int32(f.turn)}, f.logs[f.turn]
 		next, added := f.cursors[key]
-		fetch := Fetch{Key: key, TopicID: f.id, HighWatermark: int64(len(log))}
+		fetch := Fetch{Key: key, TopicID: f.id, HighWatermark: int64(len(log)), Readable: int64(len(log))}
 		switch {
 		case !added || f.paused[key] || next == int64(len(log)):
 			continue

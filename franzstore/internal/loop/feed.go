@@ -25,7 +25,7 @@ const (
 // whose records fill the budget while a worker has nothing to do.
 type feed struct {
 	src     Fetcher
-	workers *workers
+	workers workers
 	woken   chan struct{}
 
 	// Only run's goroutine changes this, so that records which were fetched for a
@@ -66,7 +66,7 @@ type fetched struct {
 	markers bool // some records are transaction markers
 }
 
-func newFeed(src Fetcher, w *workers) *feed {
+func newFeed(src Fetcher, w workers) *feed {
 	return &feed{src: src, workers: w, woken: make(chan struct{}, 1), readers: map[Key]*reader{}, stopPoll: func() {}}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
@@ -12,15 +13,15 @@ import (
 
 // join makes the loop a member of its group, once the cluster has answered.
 func (l *loop) join() (leave func()) {
-	heard := func(known map[string]*topic) bool { return len(known) > 0 }
-	if l.topics.until(l.ctx, heard) != nil {
+	if l.topics.awaitAnswer(l.ctx) != nil {
 		return func() {}
 	}
 	if l.needsAnchors() {
 		l.tasks.Go(l.keepAnchors)
 		l.awaitAnchors()
 	}
-	leave, err := l.src.Join(l.cfg.Group, l.cfg.Topics, member{l})
+	topics := l.topics.wanted()
+	leave, err := l.src.Join(l.cfg.Group, topics, member{l})
 	if err != nil {
 		l.fail(fmt.Errorf("join group %q: %w", l.cfg.Group, err))
 		return func() {}
@@ -28,7 +29,18 @@ func (l *loop) join() (leave func()) {
 	if l.store.claimer != nil {
 		l.tasks.Go(l.audit)
 	}
+	if l.cfg.TopicPattern != nil {
+		l.tasks.Go(func() { l.followPattern(topics) })
+	}
 	return leave
+}
+
+// followPattern keeps the member's topics the same as the loop's.
+func (l *loop) followPattern(topics []string) {
+	for l.topics.until(l.ctx, func(map[string]*topic) bool { return !slices.Equal(topics, l.topics.names) }) == nil {
+		topics = l.topics.wanted()
+		l.src.Subscribe(topics)
+	}
 }
 
 // awaitAnchors comes before the join, so that their claims seldom fence an owner.
@@ -48,7 +60,10 @@ func (l *loop) awaitAnchors() {
 // member is the loop as a Listener.
 type member struct{ l *loop }
 
-func (m member) Assigned(keys []Key) { m.l.startPartitions(keys, false) }
+func (m member) Assigned(keys []Key) {
+	m.l.groupDown.note(nil)
+	m.l.startPartitions(keys, false)
+}
 
 func (m member) Revoked(keys []Key) {
 	m.l.dropPartitions(keys, func(p *partition) { p.revoke() })
@@ -75,6 +90,7 @@ func (m member) Failed(err error) {
 	case errors.As(err, new(Fatal)):
 		m.l.fail(err)
 	default:
+		m.l.groupDown.note(err)
 		m.l.log.warn("the consumer group reported an error; joining again", "", err)
 	}
 }

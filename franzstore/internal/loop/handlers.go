@@ -2,10 +2,7 @@ package loop
 
 import (
 	"context"
-	"database/sql"
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -21,7 +18,7 @@ type handlers interface {
 	submit(r *run, records []*kgo.Record, track trackFunc) error
 }
 
-type trackFunc func(ctx context.Context, offset int64) (checkpoint.Ticket, error)
+type trackFunc func(r *run, offset int64) (checkpoint.Ticket, error)
 
 // inTurn is for one worker, which the partitions take turns at. The handler runs
 // on the partition's goroutine.
@@ -39,24 +36,35 @@ func (h inTurn) submit(r *run, records []*kgo.Record, track trackFunc) error {
 }
 
 func (h inTurn) takeTurn(r *run, records []*kgo.Record, track trackFunc) error {
-	w, err := r.l.workers.acquire(r.admitting)
-	if err != nil {
+	t := r.newTurn()
+	if err := t.acquire(r.admitting); err != nil {
 		return err
 	}
-	defer r.l.workers.release(w)
+	defer t.release()
+	var offset int64
+	var result error
+	defer func() {
+		r.inHand.Store(0)
+		if result != nil && !errors.Is(result, errPutOff) {
+			r.spent = offset
+		}
+		t.recordEnded(r, offset, result)
+	}()
 	for _, record := range records {
 		if err := r.admitting.Err(); err != nil {
 			return err
 		}
-		ticket, err := track(r.admitting, record.Offset)
+		offset = record.Offset
+		ticket, err := track(r, offset)
 		if err != nil {
 			return err
 		}
-		r.newest = record.Offset // no other goroutine has a record of this run
-		if err := r.call(w, record.Offset, func() error { return h.handle(r.handlers, record) }); err != nil {
-			r.handlerFailed(record.Offset, err)
-			return err
+		r.inHand.Store(offset + 1)
+		result = errGoexit
+		if result = t.record(record, h.handle); result != nil {
+			return result
 		}
+		r.spent = offset // no other goroutine has a record of this run
 		ticket.Ack()
 	}
 	return nil
@@ -77,7 +85,8 @@ type lane struct{ jobs []job }
 type job struct {
 	run    *run
 	record *kgo.Record
-	key    string // a copy, since the handler may change the record
+	offset int64
+	key    string // like offset a copy, since the handler may change the record
 	keyed  bool   // a record without a key has no order to keep
 	ticket checkpoint.Ticket
 }
@@ -87,11 +96,11 @@ func (h *byKey) submit(r *run, records []*kgo.Record, track trackFunc) error {
 		if err := r.admitting.Err(); err != nil {
 			return err
 		}
-		ticket, err := track(r.admitting, record.Offset)
+		ticket, err := track(r, record.Offset)
 		if err != nil {
 			return err
 		}
-		j := job{r, record, string(record.Key), record.Key != nil, ticket}
+		j := job{r, record, record.Offset, string(record.Key), record.Key != nil, ticket}
 		r.enqueue(record.Offset)
 		r.reader.hold(sizeOf(record))
 		if h.joinLane(j) {
@@ -99,8 +108,9 @@ func (h *byKey) submit(r *run, records []*kgo.Record, track trackFunc) error {
 		}
 		// Waiting here keeps the records that could start in their fetch, in order.
 		// Without a worker the job is passed over, and the lane goes on.
-		w, _ := r.l.workers.acquire(r.admitting)
-		go h.work(j, w)
+		t := r.newTurn()
+		_ = t.acquire(r.admitting)
+		go h.work(j, t)
 	}
 	return nil
 }
@@ -121,31 +131,28 @@ func (h *byKey) joinLane(j job) bool {
 	return true
 }
 
-// work handles one record, unless its run has ended. w is nil if there is no worker.
-func (h *byKey) work(j job, w *worker) {
-	r, offset := j.run, j.record.Offset
+// work handles one record, unless its run has ended or t has got no worker.
+func (h *byKey) work(j job, t turn) {
+	r := j.run
 	defer h.passKeyOn(j)
 	defer r.reader.hold(-sizeOf(j.record))
-	if w == nil {
+	defer t.release()
+	if !t.working || !r.start(j.offset) {
 		return
 	}
-	defer r.l.workers.release(w)
-	if !r.start(offset) {
-		return
-	}
-	defer r.finish()
-	acked := false
+	result := errGoexit
 	defer func() {
-		if !acked && j.ticket != (checkpoint.Ticket{}) {
-			r.stopAt(offset) // the record will come again, and so will all after it
+		if result != nil && j.ticket != (checkpoint.Ticket{}) {
+			r.stopAt(j.offset) // the record will come again, and so will all after it
 		}
+		t.recordEnded(r, j.offset, result)
+		r.finish(j.offset, !errors.Is(result, errPutOff))
 	}()
-	if err := r.call(w, offset, func() error { return h.handle(r.handlers, j.record) }); err != nil {
-		r.handlerFailed(offset, err)
-		return
+	// After a later record's failure this one must finish, for the position to reach that.
+	t.isOwed = func() bool { return r.failed.Load() && r.mayStart(j.offset) }
+	if result = t.record(j.record, h.handle); result == nil {
+		j.ticket.Ack()
 	}
-	j.ticket.Ack()
-	acked = true
 }
 
 // passKeyOn starts the next record of the lane. It queues for a worker like any
@@ -165,48 +172,8 @@ func (h *byKey) passKeyOn(done job) {
 	l.jobs[0] = job{}
 	l.jobs = l.jobs[1:]
 	go func() {
-		w, _ := next.run.l.workers.acquire(next.run.handlers)
-		h.work(next, w)
+		t := next.run.newTurn()
+		_ = t.acquire(t.handlers)
+		h.work(next, t)
 	}()
-}
-
-// crash is the failure of a handler that did not return.
-type crash struct{ error }
-
-// call runs a handler on a worker. offset is that of its first record.
-func (r *run) call(w *worker, offset int64, handler func() error) (err error) {
-	w.begin(r, offset)
-	returned := false
-	defer func() {
-		if returned {
-			return
-		}
-		if panicked := recover(); panicked != nil {
-			err = crash{fmt.Errorf("the handler panicked: %v\n%s", panicked, debug.Stack())}
-		} else {
-			r.handlerFailed(offset, crash{errors.New("the handler ended its goroutine")})
-		}
-	}()
-	err = handler()
-	returned = true
-	return err
-}
-
-// handlerFailed ends the loop, unless the handler was only told to stop.
-func (r *run) handlerFailed(offset int64, err error) {
-	if r.causedByStop(err) {
-		return
-	}
-	r.failed.Store(true)
-	r.l.fail(r.Wrap("handle", fmt.Errorf("offset %d: %w", offset, err)))
-}
-
-// causedByStop reports whether a handler failed only because its context ended.
-// If that was our doing any error is taken so, since libraries report it in
-// their own ways and the record's next owner will meet a real one again.
-func (r *run) causedByStop(err error) bool {
-	if r.handlers.Err() == nil || errors.As(err, new(crash)) {
-		return false
-	}
-	return r.l.caller.Err() == nil || errors.Is(err, r.handlers.Err()) || errors.Is(err, context.Cause(r.handlers)) || errors.Is(err, sql.ErrTxDone)
 }

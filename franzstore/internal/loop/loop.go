@@ -7,37 +7,29 @@
 //	              again from the store after whatever ends the run.
 //	run.go        A run reads its fetches and gives them to the delivery mode.
 //	delivery.go   The mode decides when the position moves: after the handler, before it,
-//	              or, in transact.go, in one transaction with it.
-//	handlers.go   The handler is called, in turn or by key, on one of the workers.
+//	              or, in transact.go, in one transaction with it. batches.go has both of the
+//	              first two for batches.
+//	handlers.go   Single records share the workers, in turn or by key.
+//	turn.go       The handler is called and retried, and then OnFailure.
 //
 // The checkpointer then commits. topics.go and group.go decide which partitions
-// there are to run.
+// there are to run, and ends.go how far.
 package loop
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 )
-
-// Config is the part of franzstore's Config that does not concern the client.
-type Config struct {
-	Topics       []string
-	Group        string
-	SingleMember bool
-	Mirror       string
-	Workers      int
-	Checkpoint   checkpoint.Config
-}
 
 const (
 	requestTimeout = 15 * time.Second // for a question to the cluster, with its retries
@@ -45,33 +37,6 @@ const (
 	serverPatience = time.Minute      // and a shared one, whose server may be restarting
 	grace          = 5 * time.Second  // for handlers to finish, and then for the last commit
 )
-
-// Check reports a mistake in the configuration, before any client is made.
-func (cfg Config) Check(store offsetstore.Store) error {
-	_, fences := store.(offsetstore.Claimer)
-	switch {
-	case store == nil:
-		return Invalid("the store is nil")
-	case len(cfg.Topics) == 0:
-		return Invalid("Topics is empty")
-	case cfg.SingleMember && cfg.Group == "":
-		return Invalid("SingleMember is set without a Group")
-	case cfg.Workers < 0:
-		return Invalid("Workers is negative")
-	case cfg.Group != "" && !fences && !cfg.SingleMember:
-		return Invalid(fmt.Sprintf("group %q needs a store that all members share and that fences old owners (an offsetstore.Claimer, such as sqlstore), "+
-			"or records are skipped and repeated when partitions move; set SingleMember if the group never has a second member", cfg.Group))
-	}
-	for _, topic := range cfg.Topics {
-		if err := (offsetstore.Position{Topic: topic}).Validate(); err != nil {
-			return fmt.Errorf("topic %q: %w", topic, err)
-		}
-	}
-	return nil
-}
-
-// Invalid is the error for a mistake in a call.
-func Invalid(mistake string) error { return fmt.Errorf("%w: %s", offsetstore.ErrInvalid, mistake) }
 
 type loop struct {
 	cfg      Config
@@ -82,22 +47,28 @@ type loop struct {
 	cp       *checkpoint.Checkpointer
 	log      *warner
 	topics   *topics
-	workers  *workers
+	workers  workers
 	feed     *feed
 	mirror   *mirror // nil without Config.Mirror
+	ends     *ends   // nil without Config.StopAtEnd
 
-	caller context.Context
-	ctx    context.Context // ends with the caller's, or at a failure
-	stop   context.CancelFunc
-	tasks  sync.WaitGroup // all that ends with ctx, apart from the partitions
+	handled, retries, failed atomic.Int64
+	brokersDown, groupDown   trouble
+
+	caller  context.Context
+	drained context.Context // ends DrainTimeout after the caller's
+	ctx     context.Context // ends with the caller's, or at a failure
+	stop    context.CancelFunc
+	tasks   sync.WaitGroup // all that ends with ctx, apart from the partitions
 
 	lettingGo sync.Mutex // held from the end of partitions until their commit is over
 
-	mu          sync.Mutex
-	partitions  map[Key]*partition
-	failure     error   // the first
-	losses      []error // of records, under at-most-once
-	uncommitted error   // the first commit that was given up
+	mu             sync.Mutex
+	partitions     map[Key]*partition
+	failure        error    // the first
+	handlerFailure *failure // if that is a handler's
+	losses         []error  // of records, under at-most-once
+	uncommitted    error    // the first commit that was given up
 }
 
 // Run consumes until ctx is cancelled or something fails, and then commits what
@@ -107,7 +78,7 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, d
 	l := &loop{
 		cfg: cfg, src: src, delivery: delivery, store: remember(store), patience: storePatience,
 		log:    newWarner(cmp.Or(cfg.Checkpoint.Logger, slog.Default())),
-		topics: newTopics(), workers: newWorkers(max(1, cfg.Workers)),
+		topics: newTopics(cfg.Topics), workers: make(workers, max(1, cfg.Workers)),
 		caller: ctx, partitions: map[Key]*partition{},
 	}
 	l.feed = newFeed(src, l.workers)
@@ -116,12 +87,22 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, d
 	}
 	l.ctx, l.stop = context.WithCancel(ctx)
 	defer l.stop()
+	var endDrain context.CancelFunc
+	l.drained, endDrain = outlast(ctx, cfg.DrainTimeout)
+	defer endDrain()
 
 	cpConfig := cfg.Checkpoint
 	cpConfig.OnCommit = l.committed
 	var err error
 	if l.cp, err = checkpoint.New(l.store.forCheckpointer(), cpConfig); err != nil {
 		return err
+	}
+	if monitor := cfg.Checkpoint.Monitor; monitor != nil {
+		monitor.Observe(observer{l})
+	}
+	if cfg.StopAtEnd {
+		l.ends = newEnds()
+		l.tasks.Go(l.stopAtEnd)
 	}
 	if cfg.Mirror != "" {
 		l.mirror = newMirror(src, cfg.Mirror, l.log)
@@ -130,7 +111,8 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, d
 	l.tasks.Go(func() { l.feed.run(l.ctx) })
 	l.tasks.Go(func() { l.feed.watchForQuiet(l.ctx) })
 	l.tasks.Go(l.watchTopics)
-	l.tasks.Go(l.watchHandlers)
+	l.tasks.Go(l.watchRuns)
+	l.tasks.Go(func() { delivery.serve(l) })
 	if cfg.Group != "" {
 		defer l.join()() // the partitions must stay ours until the last commit
 	}
@@ -155,8 +137,11 @@ func (l *loop) shutDown() error {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if errors.Is(l.failure, offsetstore.ErrBroken) {
+	if l.handlerFailure == nil && errors.Is(l.failure, offsetstore.ErrBroken) {
 		l.uncommitted = nil // it would say the same
+	}
+	if l.handlerFailure != nil {
+		l.failure = l.explain(l.handlerFailure)
 	}
 	return Join(slices.Concat([]error{l.failure}, l.losses, []error{l.uncommitted}))
 }

@@ -28,7 +28,8 @@ type partition struct {
 	// to commit together with the others.
 	run atomic.Pointer[run]
 
-	brokenTransactions int // since the last that committed
+	brokenTransactions int     // since the last that committed
+	down               trouble // it has no run that works
 }
 
 // arrivalPatience keeps a partition whose broker is slow from holding up those that
@@ -76,14 +77,21 @@ func (l *loop) startPartitions(keys []Key, atStart bool) {
 func (l *loop) repeatRuns(p *partition, atStart bool, tried func()) {
 	var pause backoff
 	var storeDown time.Time // since when the store has been failing
+	runFailed := false      // so an assignment alone does not show that the partition works
+	p.down.note(errWaiting)
 	for first := true; ; first = false {
 		r, err := l.assign(p, first)
 		assigned := err == nil
 		if assigned {
 			tried()
-			from := r.part.Next()
+			if !runFailed {
+				p.down.note(nil)
+			}
 			err = r.consume()
-			if r.part.Next() != from {
+			if runFailed = !errors.Is(err, errRedeliver); r.hasWorked() {
+				p.down.note(nil)
+			}
+			if r.part.Next() != r.from {
 				storeDown = time.Time{}
 			}
 			if time.Since(r.began) > 2*longestPause {
@@ -94,6 +102,7 @@ func (l *loop) repeatRuns(p *partition, atStart bool, tried func()) {
 			}
 		}
 
+		p.down.note(err)
 		storeFailed := errors.As(err, new(storeError))
 		if !storeFailed {
 			storeDown = time.Time{}
@@ -107,6 +116,7 @@ func (l *loop) repeatRuns(p *partition, atStart bool, tried func()) {
 			return
 		case l.ctx.Err() != nil, p.untilLost.Err() != nil && !isPermanent(err):
 			return
+		case errors.Is(err, errRedeliver):
 		case fenced && l.cfg.Group != "":
 			storeDown = time.Time{}
 			l.log.warn("another member or an operator wrote a position; resuming from the store if the partition is still ours", p.Topic, err)
@@ -143,9 +153,18 @@ func (l *loop) assign(p *partition, first bool) (*run, error) {
 			return nil, err
 		}
 	}
+	var last *end
+	if l.ends != nil && l.ends.isBinding(p.Key) {
+		if last, err = l.ends.await(ctx, p.Key); err != nil {
+			return nil, err
+		}
+	}
 	var bounds checkpoint.Bounds
 	var clusterErr error
 	ask := func(ctx context.Context) (checkpoint.Bounds, error) {
+		if ctx.Value(assigningKey{}) == nil { // the Monitor asks
+			return l.src.Bounds(ctx, p.Key)
+		}
 		bounds, clusterErr = l.src.Bounds(ctx, p.Key)
 		if bounds.Epochs != nil {
 			bounds.Epochs = watchedEpochs{bounds, &clusterErr}
@@ -156,15 +175,17 @@ func (l *loop) assign(p *partition, first bool) (*run, error) {
 	if isNew {
 		assign = l.cp.AssignNew
 	}
-	part, err := assign(ctx, p.Topic, p.Partition, ask)
+	part, err := assign(context.WithValue(ctx, assigningKey{}, true), p.Topic, p.Partition, ask)
 	switch {
 	case err == nil:
-		return l.newRun(p, part, bounds), nil
+		return l.newRun(p, part, bounds, last.within(bounds)), nil
 	case clusterErr != nil || bounds.End == math.MaxInt64:
 		return nil, err
 	}
 	return nil, storeError{err}
 }
+
+type assigningKey struct{}
 
 // watchedEpochs tells assign that a failure was the cluster's.
 type watchedEpochs struct {

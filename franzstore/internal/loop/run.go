@@ -21,21 +21,38 @@ type run struct {
 	Key
 	partition *partition
 	began     time.Time
+	from      int64 // the position then
 	part      *checkpoint.Partition
 	topicID   string
 	reader    *reader
 	next      int64 // the offset after the last fetch
 	end       int64 // the log's, as last heard
+	readable  int64 // and the offset up to which it can be read
+	limit     int64 // where StopAtEnd stops it, or math.MaxInt64
+	lastFetch time.Time
+	flushing  bool // no further record will come
 
 	ctx       context.Context
 	interrupt context.CancelCauseFunc
 
 	flight
 	failed atomic.Bool // a handler has failed
+
+	// These are the delivery modes'.
+	tracked  int64 // the offset after the last ticket
+	share    *share
+	gathered gathered
+	atClose  func()
 }
 
-func (l *loop) newRun(p *partition, part *checkpoint.Partition, bounds checkpoint.Bounds) *run {
-	r := &run{l: l, Key: p.Key, part: part, topicID: bounds.TopicID, next: part.Next(), end: bounds.End, partition: p, began: time.Now()}
+func (l *loop) newRun(p *partition, part *checkpoint.Partition, bounds checkpoint.Bounds, limit int64) *run {
+	r := &run{
+		l: l, Key: p.Key, partition: p, began: time.Now(), from: part.Next(), part: part, topicID: bounds.TopicID,
+		next: part.Next(), end: bounds.End, limit: limit, atClose: func() {},
+	}
+	if r.end != math.MaxInt64 {
+		r.readable = r.end
+	}
 	r.ctx, r.interrupt = context.WithCancelCause(p.untilLost)
 	l.delivery.begin(r)
 	start := offsetstore.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.next, TopicID: r.topicID, Epoch: l.store.position(r.Key).Epoch}
@@ -48,6 +65,7 @@ func (l *loop) newRun(p *partition, part *checkpoint.Partition, bounds checkpoin
 // consume returns why the run has ended, once none of its handlers is running.
 func (r *run) consume() error {
 	// Deferred, since a handler may end this goroutine.
+	defer r.atClose()
 	defer r.close()
 	defer r.interrupt(nil)
 	defer r.reader.close()
@@ -69,6 +87,9 @@ func (r *run) read() (fetched, error) {
 		if err := r.ctx.Err(); err != nil {
 			return fetched{}, err
 		}
+		if r.next >= r.limit {
+			return fetched{}, r.restAtEnd()
+		}
 		f, ok, quiet := r.reader.take(mayBeGap)
 		if ok {
 			return f, nil
@@ -81,11 +102,41 @@ func (r *run) read() (fetched, error) {
 			mayBeGap = !settled && r.next < r.end
 			continue
 		}
-		select {
-		case <-r.reader.arrived:
-		case <-r.ctx.Done():
+		due, err := r.l.delivery.idle(r)
+		if err != nil {
+			return fetched{}, err
 		}
+		awaitSignal(r.ctx, r.reader.arrived, due)
 	}
+}
+
+// isBehind reports whether the log holds records that the run has yet to fetch.
+func (r *run) isBehind() bool { return !r.flushing && r.next < min(r.readable, r.limit) }
+
+// hasWorked reports whether the run has got past whatever ended the one before.
+func (r *run) hasWorked() bool {
+	return r.part.Next() != r.from || time.Since(r.began) > 2*longestPause
+}
+
+// flush waits until all that was delivered is handled, or the run has ended.
+func (r *run) flush() error {
+	r.flushing = true
+	if _, err := r.l.delivery.idle(r); err != nil {
+		return err
+	}
+	r.wait()
+	return r.ctx.Err()
+}
+
+func (r *run) advance(next int64) {
+	if err := r.part.Advance(next); err != nil {
+		r.interrupt(err)
+	}
+}
+
+// save returns once next, which the position has reached, is stored.
+func (r *run) save(ctx context.Context, next int64) error {
+	return r.part.Process(ctx, next, func() error { return nil })
 }
 
 // passGap moves the position over offsets at the log's end that hold no record,
@@ -95,8 +146,8 @@ func (r *run) passGap() (settled bool, _ error) {
 	if err != nil || next <= r.next {
 		return err == nil, nil // the client meets the same errors, and deals with them
 	}
-	r.next = next
-	return false, r.l.delivery.deliver(r, nil, next)
+	r.next = min(next, r.limit)
+	return false, r.l.delivery.deliver(r, nil, r.next)
 }
 
 var errOtherTopic = errors.New("the topic is gone or has a new ID")
@@ -109,7 +160,11 @@ func (r *run) deliver(f fetched) error {
 			return err
 		}
 		r.noteEpochs(records)
-		r.next, r.end = records[len(records)-1].Offset+1, f.HighWatermark
+		r.next, r.end, r.readable, r.lastFetch = records[len(records)-1].Offset+1, f.HighWatermark, f.Readable, time.Now()
+		if r.next > r.limit {
+			r.next = r.limit
+			records = slices.DeleteFunc(records, func(record *kgo.Record) bool { return record.Offset >= r.limit })
+		}
 		if f.markers {
 			records = slices.DeleteFunc(records, func(record *kgo.Record) bool { return record.Attrs.IsControl() })
 		}
@@ -118,7 +173,10 @@ func (r *run) deliver(f fetched) error {
 		}
 	}
 	if f.Err != nil {
-		r.wait() // the records that are queued are still good, and may be gone from the log
+		// The records that are queued are still good, and may be gone from the log.
+		if err := r.flush(); err != nil {
+			return err
+		}
 	}
 	return f.Err
 }

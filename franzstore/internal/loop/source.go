@@ -43,7 +43,11 @@ type Topic struct {
 type Cluster interface {
 	// Topics leaves out those of which the cluster is not sure. It creates none.
 	Topics(ctx context.Context, names []string) (map[string]Topic, error)
+	// TopicNames lists all but Kafka's internal topics.
+	TopicNames(ctx context.Context) ([]string, error)
 	Bounds(ctx context.Context, key Key) (checkpoint.Bounds, error)
+	// Readable is Bounds, except that under read_committed it ends at an open transaction.
+	Readable(ctx context.Context, key Key) (checkpoint.Bounds, error)
 	// Gap returns the offset after those from next on that hold no record, such
 	// as compaction leaves. That is next if there are none.
 	Gap(ctx context.Context, key Key, topicID string, next int64) (int64, error)
@@ -67,6 +71,7 @@ type Fetch struct {
 	TopicID       string        // "" if the topic was fetched by its name
 	Records       []*kgo.Record // with transaction markers
 	HighWatermark int64
+	Readable      int64 // the same or, under read_committed, the last stable offset
 	Err           error // follows the records; what comes after it is of no use
 }
 
@@ -77,6 +82,9 @@ type Coordinator interface {
 	// Join is a member of the group until leave is called. It rejoins by itself
 	// after errors, follows added partitions, and commits nothing.
 	Join(group string, topics []string, to Listener) (leave func(), err error)
+
+	// Subscribe changes the topics of the member.
+	Subscribe(topics []string)
 
 	// Confirm returns nil only if the coordinator still lists this member.
 	Confirm(ctx context.Context) error

@@ -1,10 +1,12 @@
 package loop
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -16,57 +18,139 @@ type Transactor interface {
 	Transact(ctx context.Context, from int64, to offsetstore.Position, fn func(*sql.Tx) error) error
 }
 
-// exactlyOnce commits a batch's writes and its position in one transaction.
+// exactlyOnce commits a batch's writes and its position in one transaction. Each run
+// gathers its own batch.
 type exactlyOnce struct {
 	store  Transactor
 	handle func(context.Context, *sql.Tx, []*kgo.Record) error
 	size   int
+	wait   time.Duration
+
+	// What all runs have gathered, which the feed's budget does not count.
+	records, bytes atomic.Int64
+}
+
+// gathered is the beginning of a run's next batch.
+type gathered struct {
+	items          []item
+	due            time.Time
+	records, bytes int64 // as counted in exactlyOnce
 }
 
 // Transactions returns the delivery of batches in transactions.
 func Transactions(cfg Config, store Transactor, handle func(context.Context, *sql.Tx, []*kgo.Record) error) Delivery {
-	return exactlyOnce{store, handle, min(chunkSize, cmp.Or(cfg.Checkpoint.MaxInFlight, chunkSize))}
+	return &exactlyOnce{store: store, handle: handle, size: cfg.batchSize(), wait: cfg.BatchWait}
 }
 
-func (exactlyOnce) begin(r *run) {
+func (*exactlyOnce) serve(*loop) {}
+
+func (*exactlyOnce) lose(r *run) { r.part.Lose() }
+
+func (m *exactlyOnce) begin(r *run) {
 	// A batch that is cut short is undone, so a stop leaves it time too.
-	r.open(r.ctx, context.WithoutCancel(r.l.caller), func(handlers context.Context) {
-		if r.part.Err() == nil {
+	r.open(r.ctx, r.l.afterStop(), func(handlers context.Context) {
+		if r.part.Err() == nil && !r.l.drain(handlers) {
 			sleep(handlers, grace)
 		}
 	})
+	r.atClose = func() { m.take(r) }
 }
 
-func (m exactlyOnce) deliver(r *run, records []*kgo.Record, next int64) error {
-	for len(records) > m.size {
-		batch := records[:m.size:m.size]
-		if err := m.transact(r, batch, batch[m.size-1].Offset+1); err != nil {
+func (m *exactlyOnce) deliver(r *run, records []*kgo.Record, _ int64) error {
+	g := &r.gathered
+	for len(records) > 0 {
+		if len(g.items) == 0 {
+			g.due = time.Now().Add(m.wait)
+		}
+		n := min(len(records), m.size-len(g.items))
+		g.items = appendItems(slices.Grow(g.items, n), r, records[:n])
+		if len(g.items) < m.size {
+			m.count(r, records)
+			break
+		}
+		if records = records[n:]; len(records) == 0 {
+			return m.commit(r, r.next)
+		}
+		if err := m.commit(r, g.items[m.size-1].next); err != nil {
 			return err
 		}
-		records = records[m.size:]
 	}
-	return m.transact(r, records, next)
+	// Each of a thousand partitions must not wait with most of a large batch.
+	if m.bytes.Load() > 2*budget && m.records.Load()/16 > int64(m.size) {
+		return m.commit(r, r.next)
+	}
+	return nil
 }
 
-func (exactlyOnce) lose(r *run) { r.part.Lose() }
+func (m *exactlyOnce) count(r *run, records []*kgo.Record) {
+	var size int64
+	for _, record := range records {
+		size += int64(sizeOf(record))
+	}
+	r.gathered.records += int64(len(records))
+	r.gathered.bytes += size
+	m.records.Add(int64(len(records)))
+	m.bytes.Add(size)
+}
 
-// transact moves the position to next. After a failure of the store the run ends,
-// and the next one's claim finds out where the position is.
-func (m exactlyOnce) transact(r *run, batch []*kgo.Record, next int64) error {
-	w, err := r.l.workers.acquire(r.ctx)
-	if err != nil {
+// take empties what a run has gathered.
+func (m *exactlyOnce) take(r *run) []item {
+	g := r.gathered
+	r.gathered = gathered{}
+	m.records.Add(-g.records)
+	m.bytes.Add(-g.bytes)
+	return g.items
+}
+
+func (m *exactlyOnce) idle(r *run) (time.Time, error) {
+	due := r.gathered.due
+	if limit := r.lastFetch.Add(backlogPatience); r.isBehind() && limit.After(due) {
+		due = limit
+	}
+	if len(r.gathered.items) > 0 && !r.flushing && due.After(time.Now()) {
+		return due, nil
+	}
+	return time.Time{}, m.commit(r, r.next)
+}
+
+// commit handles what is gathered, and moves the position to next. After a failure of
+// the store the run ends, and the next one's claim finds out where the position is.
+func (m *exactlyOnce) commit(r *run, next int64) error {
+	items := m.take(r)
+	if len(items) == 0 && r.part.Next() >= next {
+		return nil
+	}
+	t := &batchTurn{turn: r.newTurn()}
+	t.apply = func(items []item) error { return m.transact(r, items[len(items)-1].next, items) }
+	t.skip = func(items []item) error { return m.transact(r, items[0].next, nil) }
+	if err := t.acquire(r.ctx); err != nil {
 		return err
 	}
-	defer r.l.workers.release(w)
+	defer t.release()
+	if len(items) == 0 {
+		return m.transact(r, next, nil)
+	}
+	if !r.start(items[0].offset) {
+		return r.ctx.Err()
+	}
+	defer r.finish(items[0].offset, true)
 
+	items[len(items)-1].next = next
+	err := errGoexit
+	defer func() { t.ended(err) }()
+	err = t.settle(items, true)
+	return err
+}
+
+// transact returns the handler's error, or a storeError.
+func (m *exactlyOnce) transact(r *run, next int64, items []item) error {
 	var failure error // the handler's
-	err = r.part.Transact(r.handlers, next, func(from int64, to offsetstore.Position) error {
+	err := r.part.Transact(r.handlers, next, func(from int64, to offsetstore.Position) error {
 		return m.store.Transact(r.handlers, from, to, func(tx *sql.Tx) error {
-			if len(batch) == 0 {
+			if len(items) == 0 {
 				return nil
 			}
-			offset := batch[0].Offset
-			failure = r.call(w, offset, func() error { return m.handle(r.handlers, tx, batch) })
+			failure = call(func() error { return m.handle(r.handlers, tx, recordsOf(items)) })
 			if failure == nil {
 				return r.part.Err() // nothing commits after a loss
 			}
@@ -79,15 +163,12 @@ func (m exactlyOnce) transact(r *run, batch []*kgo.Record, next int64) error {
 	})
 	switch {
 	case failure != nil:
-		r.handlerFailed(batch[0].Offset, failure)
 		return failure
-	case err == nil:
-		r.partition.brokenTransactions = 0
-		return nil
-	case errors.Is(err, offsetstore.ErrFenced):
-		return err
+	case err != nil:
+		return storeError{err}
 	}
-	return storeError{err}
+	r.partition.brokenTransactions = 0
+	return nil
 }
 
 // connectionBroke reports whether a handler failed through no fault of its own: its

@@ -32,3 +32,26 @@ func signal(ch chan struct{}) {
 	default:
 	}
 }
+
+// awaitSignal also returns when ctx ends, and at due unless that is zero.
+func awaitSignal(ctx context.Context, ch chan struct{}, due time.Time) {
+	var timer <-chan time.Time
+	if !due.IsZero() {
+		timer = time.After(time.Until(due))
+	}
+	select {
+	case <-ch:
+	case <-timer:
+	case <-ctx.Done():
+	}
+}
+
+// outlast returns a context that ends so long after ctx.
+func outlast(ctx context.Context, by time.Duration) (context.Context, context.CancelFunc) {
+	if by == 0 {
+		return context.WithCancel(ctx)
+	}
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	unwatch := context.AfterFunc(ctx, func() { sleep(longer, by); cancel() })
+	return longer, func() { unwatch(); cancel() }
+}
