@@ -92,8 +92,8 @@ type Config struct {
 // is cancelled or something fails. It leaves the store open.
 //
 // nil from handle acks the record. A panic, or an error that Retry and OnFailure
-// do not deal with, commits what is done and is returned. Cancelling ctx waits for the running handlers, commits what is
-// done, and returns nil if that commit succeeded.
+// do not deal with, commits what is done and is returned. Cancelling ctx waits for
+// the running handlers, commits what is done, and returns nil if that commit succeeded.
 //
 // A broker that cannot be reached and a topic that does not exist are logged
 // and waited for. A position that the log does not hold is an error, unless

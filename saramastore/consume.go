@@ -10,6 +10,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"regexp"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -59,16 +61,49 @@ type Config struct {
 	Workers int
 
 	// Checkpoint sets the delivery semantics, the commit interval, the reset
-	// policies and the logger.
+	// policies, the logger and the monitor.
 	Checkpoint checkpoint.Config
+
+	// TopicPattern adds the topics whose names match, now or later, apart from
+	// Kafka's internal ones. It matches anywhere in a name unless it has ^ and $.
+	// A topic that appears while the consumer runs starts at its beginning.
+	TopicPattern *regexp.Regexp
+
+	// BatchSize is the most records that ConsumeBatch and ConsumeTx give to one call
+	// of the handler; 0 means 256. With a backlog, batches are full.
+	BatchSize int
+
+	// BatchWait is how long a batch waits to fill, from its first record. With 0 it
+	// waits only for records that the log already holds.
+	BatchWait time.Duration
+
+	// Retry is asked after each failed try, counted from 1, whether and when to try
+	// again. Meanwhile the record holds back its key (with one worker or in batches,
+	// its partition) and no worker. A revoke or a stop ends the wait, and the record
+	// comes again. A panic is not retried. nil means one try.
+	Retry func(try int, err error) (wait time.Duration, again bool)
+
+	// OnFailure gets a record that has failed its last try, and acks it by returning
+	// nil; see [DeadLetter]. An error stops the consumer, as the failure does without
+	// OnFailure. A batch is first split until the failing records stand alone.
+	OnFailure func(ctx context.Context, m *sarama.ConsumerMessage, err error) error
+
+	// StopAtEnd returns nil once all that the topics held at the start is handled
+	// and committed, in a group by whichever member. Under read_committed that ends
+	// at the first open transaction. A topic that does not exist is an error.
+	StopAtEnd bool
+
+	// DrainTimeout is how long running handlers keep their context after ctx is
+	// cancelled. No new one starts.
+	DrainTimeout time.Duration
 }
 
 // Consume calls handle for each record, from the stored positions on, until ctx
 // is cancelled or something fails. It leaves the store open.
 //
-// nil from handle acks the record. An error or a panic commits what is done and
-// is returned. Cancelling ctx waits for the running handlers, commits what is
-// done, and returns nil if that commit succeeded.
+// nil from handle acks the record. A panic, or an error that Retry and OnFailure
+// do not deal with, commits what is done and is returned. Cancelling ctx waits for
+// the running handlers, commits what is done, and returns nil if that commit succeeded.
 //
 // A broker that cannot be reached and a topic that does not exist are logged
 // and waited for. A position that the log does not hold is an error, unless
@@ -82,14 +117,29 @@ func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle fu
 	})
 }
 
+// ConsumeBatch is [Consume] for a handler that writes in bulk. A batch has up to
+// BatchSize records from any partitions, each partition's in order, and nil from
+// handle acks them all. The slice is the handler's to keep.
+//
+// Workers batches are handled at once, and a partition is in one of them at most.
+// A batch that is not yet with the handler at a revoke or a stop is read again.
+func ConsumeBatch(ctx context.Context, store offsetstore.Store, cfg Config, handle func(context.Context, []*sarama.ConsumerMessage) error) error {
+	if handle == nil {
+		return errNoHandler
+	}
+	return cfg.run(ctx, func(ctx context.Context, cfg franzstore.Config) error {
+		return franzstore.ConsumeBatch(ctx, store, cfg, func(ctx context.Context, batch []*kgo.Record) error { return handle(ctx, messages(batch)) })
+	})
+}
+
 // ConsumeTx is [Consume] with exactly-once delivery into the store's database.
-// handle gets up to 256 records of one partition, in order, and a transaction.
+// handle gets up to BatchSize records of one partition, in order, and a transaction.
 // Its writes through tx and the new position commit together or not at all. It
 // must not commit tx, and may get a batch again, so it should change nothing else.
 //
-// Workers partitions are handled at once. An error or a panic undoes the batch
-// and is returned; a lost connection is retried. Cancelling ctx gives running
-// batches 5 s to commit.
+// Workers partitions are handled at once. An error or a panic undoes the batch,
+// and a lost connection is retried. Cancelling ctx gives running batches
+// DrainTimeout to commit, or 5 s without one.
 func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []*sarama.ConsumerMessage) error) error {
 	if handle == nil {
 		return errNoHandler
@@ -101,13 +151,20 @@ func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle fu
 	})
 }
 
-var errNoHandler = fmt.Errorf("%w: the handler is nil", offsetstore.ErrInvalid)
+var errNoHandler = invalid("the handler is nil")
+
+func invalid(mistake string) error { return fmt.Errorf("%w: %s", offsetstore.ErrInvalid, mistake) }
 
 func (cfg Config) translate(client []kgo.Opt) franzstore.Config {
-	return franzstore.Config{
+	translated := franzstore.Config{
 		Topics: cfg.Topics, Client: client, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
-		Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
+		Workers: cfg.Workers, Checkpoint: cfg.Checkpoint, TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize,
+		BatchWait: cfg.BatchWait, Retry: cfg.Retry, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
 	}
+	if cfg.OnFailure != nil {
+		translated.OnFailure = func(ctx context.Context, r *kgo.Record, err error) error { return cfg.OnFailure(ctx, message(r), err) }
+	}
+	return translated
 }
 
 func (cfg Config) run(ctx context.Context, consume func(context.Context, franzstore.Config) error) error {
