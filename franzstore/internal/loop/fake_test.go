@@ -3,6 +3,7 @@ package loop
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -42,6 +43,9 @@ type fakeSource struct {
 	subscribed []string
 	outsider   bool
 	silent     map[int32]bool // partitions whose leader does not answer
+	down       bool           // no broker answers
+	latency    time.Duration  // of a poll
+	compacted  func(offset int64) bool
 }
 
 func (f *fakeSource) change(change func()) {
@@ -68,13 +72,16 @@ func (f *fakeSource) fill(partition int32, n, keys, size int) {
 func (f *fakeSource) Topics(context.Context, []string) (map[string]Topic, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.down {
+		return nil, context.DeadlineExceeded
+	}
 	return map[string]Topic{orders: {f.id, int32(len(f.logs))}}, nil
 }
 
 func (f *fakeSource) Bounds(_ context.Context, key Key) (checkpoint.Bounds, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.silent[key.Partition] {
+	if f.silent[key.Partition] || len(f.logs) == 0 {
 		return checkpoint.Bounds{}, context.DeadlineExceeded
 	}
 	log := f.logs[key.Partition]
@@ -102,7 +109,12 @@ func (log fakeEpochs) EndOf(_ context.Context, epoch int32) (int64, error) {
 	return int64(slices.IndexFunc(log, func(r kgo.Record) bool { return r.LeaderEpoch > epoch })), nil
 }
 
-func (f *fakeSource) Gap(_ context.Context, _ Key, _ string, next int64) (int64, error) {
+func (f *fakeSource) Gap(_ context.Context, key Key, _ string, next int64) (int64, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for f.compacted != nil && f.compacted(next) && next < int64(len(f.logs[key.Partition])) {
+		next++
+	}
 	return next, nil
 }
 
@@ -127,6 +139,7 @@ func (f *fakeSource) Pause(keys []Key)  { f.each(keys, func(k Key) { f.paused[k]
 func (f *fakeSource) Resume(keys []Key) { f.each(keys, func(k Key) { delete(f.paused, k) }) }
 
 func (f *fakeSource) Poll(ctx context.Context) []Fetch {
+	time.Sleep(f.latency)
 	for {
 		if fetch, ok := f.next(); ok {
 			return []Fetch{fetch}
@@ -156,6 +169,9 @@ func (f *fakeSource) next() (Fetch, bool) {
 			return fetch, true
 		}
 		for size := 0; size < 1<<20 && next < int64(len(log)); next++ {
+			if f.compacted != nil && f.compacted(next) {
+				continue
+			}
 			record := log[next]
 			fetch.Records, size = append(fetch.Records, &record), size+sizeOf(&record)
 		}
@@ -184,6 +200,7 @@ func (f *fakeSource) Mirror(context.Context, string, []offsetstore.Position) err
 // fakeStore fences as sqlstore does, and keeps no epochs.
 type fakeStore struct {
 	*offsetstore.MemoryStore
+	db *sql.DB
 
 	mu                   sync.Mutex
 	tokens               map[Key]int64
@@ -240,24 +257,41 @@ func (s *fakeStore) Transact(ctx context.Context, from int64, to offsetstore.Pos
 	if stored, err := s.Load(to.Topic, to.Partition); err != nil || *stored != from {
 		return offsetstore.ErrFenced
 	}
-	if err := fn(nil); err != nil {
+	tx, err := s.db.Begin()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := fn(tx); err != nil {
 		return err
 	}
 	return s.Commit(ctx, to)
 }
 
+// noDatabase is a driver whose transactions do nothing.
+type noDatabase struct{ driver.Conn }
+
+func (d noDatabase) Connect(context.Context) (driver.Conn, error) { return d, nil }
+func (d noDatabase) Begin() (driver.Tx, error)                    { return d, nil }
+func (noDatabase) Driver() driver.Driver                          { return nil }
+func (noDatabase) Commit() error                                  { return nil }
+func (noDatabase) Rollback() error                                { return nil }
+func (noDatabase) Close() error                                   { return nil }
+
 // world is one test's loop, on a fake clock.
 type world struct {
 	*testing.T
-	src   *fakeSource
-	store *fakeStore
-	cfg   Config
+	src          *fakeSource
+	store        *fakeStore
+	cfg          Config
+	transactions bool // for startBatches
 
 	cancel context.CancelFunc
 	done   chan error
 
 	mu      sync.Mutex
 	handled map[int32][]int64 // the records whose handler returned nil, in that order
+	sizes   []int             // of the batches that did
 	log     strings.Builder
 }
 
@@ -266,7 +300,8 @@ func inWorld(t *testing.T, partitions int, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, handled: map[int32][]int64{}, cfg: Config{Topics: []string{orders}}}
 		w.src = &fakeSource{id: "id", logs: make([][]kgo.Record, partitions), cursors: map[Key]int64{}, paused: map[Key]bool{}, changed: make(chan struct{}, 1)}
-		w.store = &fakeStore{MemoryStore: offsetstore.NewMemoryStore(), tokens: map[Key]int64{}}
+		w.store = &fakeStore{MemoryStore: offsetstore.NewMemoryStore(), tokens: map[Key]int64{}, db: sql.OpenDB(noDatabase{})}
+		defer func() { require.NoError(t, w.store.db.Close()) }()
 		w.cfg.Checkpoint.Logger = slog.New(slog.NewTextHandler(w, nil))
 		test(w)
 	})

@@ -400,14 +400,13 @@ func TestTransactionsAloneMoveThePosition(t *testing.T) {
 		w.run(Transactions(w.cfg, w.store, func(ctx context.Context, _ *sql.Tx, batch []*kgo.Record) error {
 			if batch[0].Partition == 0 && batch[0].Offset > 0 {
 				<-ctx.Done()
-				panic("cut short") // the fake has no transaction to roll back
+				return ctx.Err()
 			}
 			return nil
 		}))
 		pass(time.Minute)
 		assert.EqualValues(w, 600, w.stored(1))
-		w.cancel()
-		assert.ErrorContains(w, <-w.done, "cut short")
+		w.stop()
 		assert.EqualValues(w, 256, w.stored(0))
 		assert.Equal(w, []int64{0, 256, 512, 600}, reported)
 	})
