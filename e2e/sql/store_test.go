@@ -186,8 +186,12 @@ func TestPlainSQLiteServesManyHandles(t *testing.T) {
 	d := sqlite(t)
 	first := d.member()
 	var running []<-chan error
+	var handles []member
+	for range members {
+		handles = append(handles, d.member()) // first, since the test's own table is made without retries
+	}
 	for partition := range int32(members) {
-		m := d.member()
+		m := handles[partition]
 		running = append(running, inBackground(func() error {
 			err := m.Save("orders", partition, 0)
 			for i := int64(0); i < rounds && err == nil; i++ {
