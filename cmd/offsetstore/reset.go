@@ -54,8 +54,8 @@ It shows the old and the new offsets, and changes nothing without --execute.
 --to-offset, --shift-by and --from-file also work with no broker. With one, targets are
 kept within the log and the topic's current ID is stored. Metadata is kept. Where the log
 was cut below a position, --to-current moves it to the cut.`,
-		Example: `  # Skip a poison record
-  offsetstore --store ./offsets reset --topic orders:3 --shift-by 1 --execute
+		Example: `  # Skip a poison record, after an error that says "offset 20:" and names no other offset
+  offsetstore --store ./offsets reset --topic orders:3 --to-offset 21 --execute
 
   # Replay the last hour
   offsetstore --store ./offsets reset --bootstrap-server localhost:9092 --all-topics --by-duration PT1H --execute`,

@@ -75,7 +75,7 @@ and --delete-offsets stand for describe, reset and delete.
 
 Exit codes: 0 done, 1 failed, 2 wrong usage, 3 get found nothing.`,
 		Example: `  offsetstore --store ./offsets describe --bootstrap-server localhost:9092
-  offsetstore --store ./offsets reset --topic orders:3 --shift-by 1 --execute
+  offsetstore --store ./offsets reset --topic orders:3 --to-offset 21 --execute
   offsetstore --bootstrap-server localhost:9092 --group billing --topic orders --reset-offsets --to-earliest --execute`,
 		Version:       versionString(),
 		SilenceErrors: true,
