@@ -62,6 +62,11 @@ func TestAReleaseInstalls(t *testing.T) {
 
 	t.Run("FileStore alone", func(t *testing.T) { checkFileStore(t, u, version) })
 	t.Run("consumer", func(t *testing.T) { checkConsumer(t, u, module+"/franzstore@"+version) })
+	t.Run("promstats", func(t *testing.T) {
+		app := u.newImporter(t, "promstats")
+		u.run(t, app, "go", "get", module+"/promstats@"+version)
+		u.run(t, app, "go", "build")
+	})
 	t.Run("go install", func(t *testing.T) {
 		u.run(t, t.TempDir(), "go", "install", command+"@"+version)
 		assert.Contains(t, checkCommand(t, u, u.installed(t)), version)
