@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore"
 )
@@ -52,26 +51,10 @@ moves another consumer's positions.`,
 		}
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
-		cfg := franzstore.Config{Topics: *topics, Client: b.opts, Checkpoint: checkpoint.Config{
+		cfg := franzstore.Config{Topics: *topics, Client: b.opts, StopAtEnd: *exitAtEnd, Checkpoint: checkpoint.Config{
 			Interval: 200 * time.Millisecond, OnMissing: policies[onMissing.value], OnOutOfRange: policies[onOutOfRange.value],
 			Logger: slog.New(slog.NewTextHandler(a.err, nil)),
 		}}
-		if *exitAtEnd {
-			ends, err := a.unreadEnds(ctx, s, b, *topics)
-			if err != nil || len(ends) == 0 {
-				return err
-			}
-			cfg.Checkpoint.OnCommit = func(positions []offsetstore.Position, err error) {
-				for _, p := range positions {
-					if end, waiting := ends[keyOf(p)]; err == nil && waiting && p.Offset >= end {
-						delete(ends, keyOf(p))
-					}
-				}
-				if len(ends) == 0 {
-					stop()
-				}
-			}
-		}
 		var line []byte
 		err = franzstore.Consume(ctx, s.Store, cfg, func(ctx context.Context, r *kgo.Record) error {
 			if line = append(append(line[:0], r.Value...), '\n'); a.out.terminal {
@@ -131,40 +114,4 @@ func (a *app) prepareConsume(ctx context.Context, topics []string, limit decimal
 	}
 	s, err = a.open(ctx, l, creating)
 	return s, b, err
-}
-
-// unreadEnds returns the end of each partition that is not known to be there.
-func (a *app) unreadEnds(ctx context.Context, s store, b *broker, topics []string) (map[key]int64, error) {
-	stored, err := a.read(ctx, s, nil)
-	if err != nil {
-		return nil, err
-	}
-	existing, err := b.logs(ctx, topics)
-	if err != nil {
-		return nil, err
-	}
-	if err := b.findCuts(ctx, existing, stored.positions); err != nil {
-		return nil, err
-	}
-	list := b.admin.ListEndOffsets
-	if level, _ := b.client.OptValue(kgo.FetchIsolationLevel).(int8); level == 1 {
-		list = b.admin.ListCommittedOffsets // nothing past an open transaction is delivered
-	}
-	ctx, cancel := context.WithTimeout(ctx, b.timeout)
-	defer cancel()
-	listed, err := list(ctx, topics...)
-	if err != nil {
-		return nil, err
-	}
-	ends := map[key]int64{}
-	for k := range existing {
-		end, err := lookUp(listed, k)
-		if err != nil {
-			return nil, err
-		}
-		if p, found := stored.positions[k]; !found || existing.status(p) != statusOK || p.Offset < end {
-			ends[k] = end
-		}
-	}
-	return ends, nil
 }
