@@ -17,7 +17,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
+	"github.com/offsetstore/offsetstore/franzstore"
 	"github.com/offsetstore/offsetstore/journal"
 )
 
@@ -116,6 +118,73 @@ func BenchmarkConsume(b *testing.B) {
 	for _, c := range clients {
 		b.Run(c.name, func(b *testing.B) { reportThroughput(b, total, onFiles(b, c, cfg), bare(c, cfg)) })
 	}
+}
+
+// batchesOf is franzstore's ConsumeBatch, with a handler that goes through each batch.
+func batchesOf(size int) client {
+	return client{consume: func(ctx context.Context, store offsetstore.Store, cfg config, h handler) error {
+		own := franzConfig(cfg)
+		own.BatchSize = size
+		return franzstore.ConsumeBatch(ctx, store, own, func(ctx context.Context, batch []*kgo.Record) error {
+			for _, r := range batch {
+				if err := h(ctx, franzRecord(r)); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}}
+}
+
+// BenchmarkConsumeBatch is BenchmarkConsume for ConsumeBatch, against franz-go's bare loop.
+func BenchmarkConsumeBatch(b *testing.B) {
+	const total = 2_000_000
+	cfg := backlog(b, 8, total)
+	for _, size := range []int{256, 5000} {
+		b.Run(fmt.Sprint(size, " records"), func(b *testing.B) {
+			reportThroughput(b, total, onFiles(b, batchesOf(size), cfg), bare(clients[0], cfg))
+		})
+	}
+}
+
+// BenchmarkMonitor gives the throughput with a Monitor that is scraped every second,
+// over that with none. The backlog is long, so that scrapes fall within a reading.
+func BenchmarkMonitor(b *testing.B) {
+	const total = 6_000_000
+	cfg := backlog(b, 8, total)
+	measure := func(c client) func(*testing.B) {
+		return func(b *testing.B) {
+			var scrapes int
+			reportThroughput(b, total, func(ctx context.Context, h handler) error {
+				watched := cfg
+				watched.Checkpoint.Monitor = new(checkpoint.Monitor)
+				stop := scrapeEverySecond(watched.Checkpoint.Monitor)
+				defer func() { scrapes += stop() }()
+				return onFiles(b, c, watched)(ctx, h)
+			}, onFiles(b, c, cfg))
+			b.ReportMetric(float64(scrapes)/float64(b.N), "scrapes")
+		}
+	}
+	b.Run("Consume", measure(clients[0]))
+	b.Run("ConsumeBatch", measure(batchesOf(5000)))
+}
+
+// scrapeEverySecond asks what /metrics and /healthz would. stop returns how often.
+func scrapeEverySecond(m *checkpoint.Monitor) (stop func() int) {
+	result := make(chan int)
+	go func() {
+		ticks := time.Tick(time.Second)
+		for scrapes := 0; ; scrapes++ {
+			select {
+			case <-ticks:
+				m.Stats()
+				_ = m.Healthy(time.Minute)
+			case result <- scrapes:
+				return
+			}
+		}
+	}()
+	return func() int { return <-result }
 }
 
 // BenchmarkStart starts, handles one record of each partition, and stops. The ratio
