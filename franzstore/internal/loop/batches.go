@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// backlogPatience is how long a batch that is due waits for records which the log
-// is known to hold.
+// backlogPatience is how long a batch that is due waits for the next fetch of records
+// which the log is known to hold.
 const backlogPatience = time.Second
 
 // batches is the delivery of batches that span partitions.
@@ -32,6 +32,7 @@ type batches struct {
 	open    *batch
 	offers  []*share        // in the order in which they are served
 	awaited map[*share]bool // those that are behind, and in no running batch
+	fed     time.Time       // when a fetch last left more of a backlog to come
 	acks    int             // since Checkpoint.Records last caused a commit
 }
 
@@ -88,6 +89,9 @@ func (m *batches) deliver(r *run, records []*kgo.Record, next int64) error {
 			s.offered, s.next = records, next
 			m.offers = append(m.offers, s)
 			m.setBehind(s, true) // until the run finds no further fetch
+			if r.isBehind() {
+				m.fed = time.Now()
+			}
 		}
 	})
 	select {
@@ -207,6 +211,12 @@ func (m *batches) state() (size, awaited int, due time.Time) {
 	return len(m.open.items), len(m.awaited), m.open.due
 }
 
+func (m *batches) lastFed() time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.fed
+}
+
 func (m *batches) awaitDue(ctx context.Context) bool {
 	for ctx.Err() == nil {
 		size, _, due := m.state()
@@ -223,6 +233,9 @@ func (m *batches) awaitDue(ctx context.Context) bool {
 
 func (m *batches) awaitBacklog(ctx context.Context) {
 	for limit := time.Now().Add(backlogPatience); ctx.Err() == nil; awaitSignal(ctx, m.changed, limit) {
+		if renewed := m.lastFed().Add(backlogPatience); renewed.After(limit) {
+			limit = renewed
+		}
 		if size, awaited, _ := m.state(); size == m.size || awaited == 0 {
 			return
 		}
