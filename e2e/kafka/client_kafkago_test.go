@@ -26,7 +26,8 @@ import (
 
 func init() {
 	clients = append(clients, client{
-		name: "kafka-go", consume: kafkagoConsume, consumeTx: kafkagoConsumeTx, poll: kafkagoPoll, refusedLogin: kafkago.SASLAuthenticationFailed,
+		name: "kafka-go", consume: kafkagoConsume, consumeBatch: kafkagoConsumeBatch, consumeTx: kafkagoConsumeTx, poll: kafkagoPoll,
+		refusedLogin: kafkago.SASLAuthenticationFailed,
 		lacks: map[string]string{
 			cooperative: "its groups rebalance only eagerly", newProtocol: "it has no setting for that", staticMembers: "it has no setting for that",
 		},
@@ -56,6 +57,8 @@ func kafkagoConfig(cfg config) kafkagostore.Config {
 	return kafkagostore.Config{
 		Client: reader, Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
 		Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
+		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
+		Retry: cfg.Retry, OnFailure: onFailureOf(cfg, kafkagoRecord),
 	}
 }
 
@@ -72,16 +75,21 @@ func kafkagoConsume(ctx context.Context, store offsetstore.Store, cfg config, ha
 	})
 }
 
+func kafkagoConsumeBatch(ctx context.Context, store offsetstore.Store, cfg config, handle batchHandler) error {
+	if handle == nil {
+		return kafkagostore.ConsumeBatch(ctx, store, kafkagoConfig(cfg), nil)
+	}
+	return kafkagostore.ConsumeBatch(ctx, store, kafkagoConfig(cfg), func(ctx context.Context, batch []kafkago.Message) error {
+		return handle(ctx, recordsOf(batch, kafkagoRecord))
+	})
+}
+
 func kafkagoConsumeTx(ctx context.Context, store *sqlstore.Store, cfg config, handle txHandler) error {
 	if handle == nil {
 		return kafkagostore.ConsumeTx(ctx, store, kafkagoConfig(cfg), nil)
 	}
 	return kafkagostore.ConsumeTx(ctx, store, kafkagoConfig(cfg), func(ctx context.Context, tx *sql.Tx, batch []kafkago.Message) error {
-		records := make([]record, len(batch))
-		for i, m := range batch {
-			records[i] = kafkagoRecord(m)
-		}
-		return handle(ctx, tx, records)
+		return handle(ctx, tx, recordsOf(batch, kafkagoRecord))
 	})
 }
 

@@ -19,8 +19,9 @@ var metricsTicker = goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*m
 
 func init() {
 	clients = append(clients, client{
-		name: "sarama", consume: saramaConsume, consumeTx: saramaConsumeTx, poll: saramaPoll, refusedLogin: sarama.ErrSASLAuthenticationFailed,
-		lacks: map[string]string{newProtocol: "it has no setting for that"},
+		name: "sarama", consume: saramaConsume, consumeBatch: saramaConsumeBatch, consumeTx: saramaConsumeTx, poll: saramaPoll,
+		refusedLogin: sarama.ErrSASLAuthenticationFailed,
+		lacks:        map[string]string{newProtocol: "it has no setting for that"},
 	})
 }
 
@@ -68,6 +69,8 @@ func saramaConfig(cfg config) saramastore.Config {
 	return saramastore.Config{
 		Brokers: cfg.seeds(), Topics: cfg.Topics, Client: conf, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
+		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
+		Retry: cfg.Retry, OnFailure: onFailureOf(cfg, saramaRecord),
 	}
 }
 
@@ -84,16 +87,21 @@ func saramaConsume(ctx context.Context, store offsetstore.Store, cfg config, han
 	})
 }
 
+func saramaConsumeBatch(ctx context.Context, store offsetstore.Store, cfg config, handle batchHandler) error {
+	if handle == nil {
+		return saramastore.ConsumeBatch(ctx, store, saramaConfig(cfg), nil)
+	}
+	return saramastore.ConsumeBatch(ctx, store, saramaConfig(cfg), func(ctx context.Context, batch []*sarama.ConsumerMessage) error {
+		return handle(ctx, recordsOf(batch, saramaRecord))
+	})
+}
+
 func saramaConsumeTx(ctx context.Context, store *sqlstore.Store, cfg config, handle txHandler) error {
 	if handle == nil {
 		return saramastore.ConsumeTx(ctx, store, saramaConfig(cfg), nil)
 	}
 	return saramastore.ConsumeTx(ctx, store, saramaConfig(cfg), func(ctx context.Context, tx *sql.Tx, batch []*sarama.ConsumerMessage) error {
-		records := make([]record, len(batch))
-		for i, m := range batch {
-			records[i] = saramaRecord(m)
-		}
-		return handle(ctx, tx, records)
+		return handle(ctx, tx, recordsOf(batch, saramaRecord))
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"database/sql"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -44,6 +45,14 @@ type config struct {
 	NewProtocol    bool          // the broker assigns the partitions (KIP-848)
 	InstanceID     string
 
+	TopicPattern *regexp.Regexp
+	BatchSize    int
+	BatchWait    time.Duration
+	Retry        func(try int, err error) (wait time.Duration, again bool)
+	OnFailure    failureHandler
+	StopAtEnd    bool
+	DrainTimeout time.Duration
+
 	TLS   *tls.Config
 	Login login
 
@@ -59,12 +68,18 @@ type login struct{ mechanism, user, password string }
 
 type handler func(context.Context, record) error
 
+type batchHandler func(context.Context, []record) error
+
+type failureHandler func(context.Context, record, error) error
+
 type txHandler = func(context.Context, *sql.Tx, []record) error
 
 type client struct {
 	name string
 	// consume calls the adapter's Consume, with a nil handler if handle is nil.
 	consume func(ctx context.Context, store offsetstore.Store, cfg config, handle handler) error
+	// consumeBatch calls the adapter's ConsumeBatch, likewise.
+	consumeBatch func(ctx context.Context, store offsetstore.Store, cfg config, handle batchHandler) error
 	// consumeTx calls the adapter's ConsumeTx, likewise.
 	consumeTx func(ctx context.Context, store *sqlstore.Store, cfg config, handle txHandler) error
 	// poll is the client's own loop, which saves nothing. It reads from the
@@ -93,11 +108,34 @@ func (s *scene) need(capability string) {
 
 // clients is extended by the other clients' files.
 var clients = []client{
-	{name: "franz-go", consume: franzConsume, consumeTx: franzConsumeTx, poll: franzPoll, refusedLogin: kerr.SaslAuthenticationFailed},
+	{
+		name: "franz-go", consume: franzConsume, consumeBatch: franzConsumeBatch, consumeTx: franzConsumeTx, poll: franzPoll,
+		refusedLogin: kerr.SaslAuthenticationFailed,
+	},
 }
 
 func clientNamed(name string) client {
 	return clients[slices.IndexFunc(clients, func(c client) bool { return c.name == name })]
+}
+
+// message is a client's own type for a record.
+type message interface {
+	*kgo.Record | *sarama.ConsumerMessage | kafkago.Message
+}
+
+func recordsOf[M message](batch []M, convert func(M) record) []record {
+	records := make([]record, len(batch))
+	for i, m := range batch {
+		records[i] = convert(m)
+	}
+	return records
+}
+
+func onFailureOf[M message](cfg config, convert func(M) record) func(context.Context, M, error) error {
+	if cfg.OnFailure == nil {
+		return nil
+	}
+	return func(ctx context.Context, m M, err error) error { return cfg.OnFailure(ctx, convert(m), err) }
 }
 
 // fetchWait is short so that a change never waits long behind an idle fetch.
@@ -145,7 +183,18 @@ func franzConfig(cfg config) franzstore.Config {
 	return franzstore.Config{
 		Topics: cfg.Topics, Client: opts, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
+		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
+		Retry: cfg.Retry, OnFailure: onFailureOf(cfg, franzRecord),
 	}
+}
+
+func franzConsumeBatch(ctx context.Context, store offsetstore.Store, cfg config, handle batchHandler) error {
+	if handle == nil {
+		return franzstore.ConsumeBatch(ctx, store, franzConfig(cfg), nil)
+	}
+	return franzstore.ConsumeBatch(ctx, store, franzConfig(cfg), func(ctx context.Context, batch []*kgo.Record) error {
+		return handle(ctx, recordsOf(batch, franzRecord))
+	})
 }
 
 func franzConsumeTx(ctx context.Context, store *sqlstore.Store, cfg config, handle txHandler) error {
@@ -153,11 +202,7 @@ func franzConsumeTx(ctx context.Context, store *sqlstore.Store, cfg config, hand
 		return franzstore.ConsumeTx(ctx, store, franzConfig(cfg), nil)
 	}
 	return franzstore.ConsumeTx(ctx, store, franzConfig(cfg), func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error {
-		records := make([]record, len(batch))
-		for i, r := range batch {
-			records[i] = franzRecord(r)
-		}
-		return handle(ctx, tx, records)
+		return handle(ctx, tx, recordsOf(batch, franzRecord))
 	})
 }
 

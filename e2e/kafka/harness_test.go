@@ -24,6 +24,7 @@ import (
 
 const (
 	patience = 45 * time.Second // only a failing test waits this long
+	forever  = time.Hour        // as a wait
 	never    = -1               // as an Interval
 	absent   = -1               // as a stored offset
 )
@@ -91,6 +92,18 @@ func runClients(t *testing.T, suffix string, start func(testing.TB) *kafkatest.B
 		t.Run(c.name+suffix, func(t *testing.T) {
 			t.Parallel()
 			test(newScene(t, c, start(t)))
+		})
+	}
+}
+
+// eachBroker runs test with one client, on kfake and on Apache Kafka. It is for what
+// the engine does alike behind every adapter.
+func eachBroker(t *testing.T, test func(*scene)) {
+	t.Parallel()
+	for suffix, start := range map[string]func(testing.TB) *kafkatest.Broker{"": kafkatest.Start, "@apache": kafkatest.Apache} {
+		t.Run(clients[0].name+suffix, func(t *testing.T) {
+			t.Parallel()
+			test(newScene(t, clients[0], start(t)))
 		})
 	}
 }
@@ -163,17 +176,44 @@ type run struct {
 
 	mu      sync.Mutex
 	records []record // those whose handler returned nil
+	sizes   []int    // of the batches whose handler returned nil
 }
 
 // start calls Consume in the background. handle may be nil.
 func (s *scene) start(handle func(context.Context, *run, record) error) *run {
-	cfg, c, store := s.cfg, s.client, offsetstore.Store(s.store)
-	if claimer, ok := s.store.Store.(offsetstore.Claimer); ok {
-		store = claimingStore{s.store, claimer}
-	}
+	cfg, c, store := s.cfg, s.client, s.consumerStore()
 	return s.launch(func(ctx context.Context, r *run) error {
 		return c.consume(ctx, store, cfg, func(ctx context.Context, rec record) error { return r.deliver(ctx, handle, rec) })
 	})
+}
+
+// startBatch calls ConsumeBatch in the background. handle, which may be nil, sees each
+// record, and fails the batch with it.
+func (s *scene) startBatch(handle func(context.Context, *run, record) error) *run {
+	cfg, c, store := s.cfg, s.client, s.consumerStore()
+	return s.launch(func(ctx context.Context, r *run) error {
+		return c.consumeBatch(ctx, store, cfg, func(ctx context.Context, batch []record) error {
+			for _, rec := range batch {
+				if handle == nil {
+					break
+				}
+				if err := handle(ctx, r, rec); err != nil {
+					return err
+				}
+			}
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.records, r.sizes = append(r.records, batch...), append(r.sizes, len(batch))
+			return nil
+		})
+	})
+}
+
+func (s *scene) consumerStore() offsetstore.Store {
+	if claimer, ok := s.store.Store.(offsetstore.Claimer); ok {
+		return claimingStore{s.store, claimer}
+	}
+	return s.store
 }
 
 func (s *scene) launch(consume func(context.Context, *run) error) *run {
@@ -221,6 +261,12 @@ func (r *run) handled() []record {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.records)
+}
+
+func (r *run) batchSizes() []int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.sizes)
 }
 
 // offsets returns what was handled of a partition, in the order of handling.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -50,6 +52,9 @@ func (s *scene) startTx(handle func(context.Context, *run, record) error) *run {
 					return err
 				}
 			}
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.sizes = append(r.sizes, len(batch))
 			return nil
 		})
 	})
@@ -69,16 +74,44 @@ func (s *scene) results(partition int32) (offsets []int64) {
 	return offsets
 }
 
-// mode is Consume or ConsumeTx, for the promises that both make.
+// mode is Consume, ConsumeBatch or ConsumeTx, for the promises that they share.
 type mode struct {
 	start func(*scene, func(context.Context, *run, record) error) *run
 	// effects returns the offsets whose handling counts, in order.
 	effects func(r *run, partition int32) []int64
 }
 
-var modes = map[string]mode{
-	"at least once": {(*scene).start, (*run).offsets},
-	"exactly once":  {(*scene).startTx, (*run).results},
+var (
+	singly         = mode{(*scene).start, (*run).offsets}
+	inBatches      = mode{(*scene).startBatch, (*run).offsets}
+	inTransactions = mode{(*scene).startTx, (*run).results}
+
+	modes      = map[string]mode{"at least once": singly, "exactly once": inTransactions}
+	batchModes = map[string]mode{"ConsumeBatch": inBatches, "ConsumeTx": inTransactions}
+	allModes   = map[string]mode{"Consume": singly, "ConsumeBatch": inBatches, "ConsumeTx": inTransactions}
+)
+
+// eachSetup runs test in each of the modes, direct and in a group, on both brokers.
+func eachSetup(t *testing.T, modes map[string]mode, test func(*scene, mode)) {
+	t.Parallel()
+	for membership, prepare := range memberships {
+		for name, m := range modes {
+			t.Run(name+" "+membership, func(t *testing.T) {
+				eachBroker(t, func(s *scene) {
+					prepare(s)
+					test(s, m)
+				})
+			})
+		}
+	}
+}
+
+// jointEffects returns those of two members, sorted.
+func (m mode) jointEffects(a, b *run, partition int32) []int64 {
+	if results := a.results(partition); results != nil {
+		return results // they share the table
+	}
+	return slices.Sorted(slices.Values(append(m.effects(a, partition), m.effects(b, partition)...)))
 }
 
 // claimingStore is a faultyStore that does not hide its store's Claim.
