@@ -28,8 +28,8 @@ const (
 	reportSize = 128
 )
 
-// consumerProcess reports each record on stdout as the last act of its handler.
-// It stops cleanly when stdin ends.
+// consumerProcess reports each record on stdout as the last act of its handler,
+// which with a BatchSize is that of ConsumeBatch. It stops cleanly when stdin ends.
 func consumerProcess(args []string) error {
 	c := clientNamed(args[0])
 	store, err := offsetstore.NewFileStore(args[2])
@@ -41,6 +41,9 @@ func consumerProcess(args []string) error {
 	if cfg.Workers, err = strconv.Atoi(args[3]); err != nil {
 		return err
 	}
+	if cfg.BatchSize, err = strconv.Atoi(args[6]); err != nil {
+		return err
+	}
 	cfg.Checkpoint.AtMostOnce = args[4] == "true"
 	cfg.Checkpoint.Interval = 2 * time.Millisecond
 
@@ -50,7 +53,7 @@ func consumerProcess(args []string) error {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		cancel()
 	}()
-	return c.consume(ctx, store, cfg, func(_ context.Context, r record) error {
+	handle := func(_ context.Context, r record) error {
 		if r.Offset%199 == 0 {
 			time.Sleep(time.Millisecond) // lets other workers overtake this record
 		}
@@ -59,6 +62,17 @@ func consumerProcess(args []string) error {
 		binary.BigEndian.PutUint64(report[1:], uint64(r.Offset))
 		_, err := os.Stdout.Write(report[:])
 		return err
+	}
+	if cfg.BatchSize == 0 {
+		return c.consume(ctx, store, cfg, handle)
+	}
+	return c.consumeBatch(ctx, store, cfg, func(ctx context.Context, batch []record) error {
+		for _, r := range batch {
+			if err := handle(ctx, r); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
@@ -104,7 +118,7 @@ func (l *ledger) unhandled(partition int, from, to int64) (n int) {
 func (l *ledger) process(fresh int, kill bool) (before, after [partitions]int64) {
 	before = l.positions()
 	cmd := testenv.Child(l, "consumer", l.client.name, l.cfg.Broker, l.dir,
-		strconv.Itoa(l.cfg.Workers), strconv.FormatBool(l.cfg.Checkpoint.AtMostOnce), l.topic)
+		strconv.Itoa(l.cfg.Workers), strconv.FormatBool(l.cfg.Checkpoint.AtMostOnce), l.topic, strconv.Itoa(l.cfg.BatchSize))
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	stdin, err := cmd.StdinPipe()
@@ -185,6 +199,22 @@ func TestKillsUnderAtMostOnceRepeatNothingAndLoseAtMostABatch(t *testing.T) {
 		s.cfg.Workers, s.cfg.Checkpoint.AtMostOnce = 8, true
 		l := newLedger(s)
 		l.interrupt(true, batch)
+		assert.Zero(s, l.repeats)
+	})
+}
+
+func TestKillsLoseNoBatch(t *testing.T) {
+	eachBroker(t, func(s *scene) {
+		s.cfg.Workers, s.cfg.BatchSize = 2, 500
+		newLedger(s).interrupt(true, 0)
+	})
+}
+
+func TestKillsUnderAtMostOnceRepeatNoBatch(t *testing.T) {
+	eachBroker(t, func(s *scene) {
+		s.cfg.Workers, s.cfg.BatchSize, s.cfg.Checkpoint.AtMostOnce = 2, 500, true
+		l := newLedger(s)
+		l.interrupt(true, s.cfg.BatchSize)
 		assert.Zero(s, l.repeats)
 	})
 }
