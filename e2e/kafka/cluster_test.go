@@ -4,6 +4,7 @@ package kafka
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"sync"
 	"testing"
@@ -18,7 +19,8 @@ import (
 
 // TestThreeBrokersComeAndGo runs alone, since its four JVMs fill two cores. Every
 // client reads one topic three times over: by itself, as a group of two, and as a
-// group of two with exactly-once delivery. All know only broker 0.
+// group of two with exactly-once delivery. One more reads it in batches, by a pattern
+// that Kafka's internal topics match too. All know only broker 0.
 func TestThreeBrokersComeAndGo(t *testing.T) {
 	const partitions = 6
 	cluster := kafkatest.StartCluster(t, 3)
@@ -32,6 +34,7 @@ func TestThreeBrokersComeAndGo(t *testing.T) {
 			readers = append(readers, startClusterReader(s, how))
 		}
 	}
+	readers = append(readers, startClusterReader(newScene(t, clients[0], cluster.Broker), "every topic"))
 	topic, group := readers[0].topic, readers[1].group
 	pause := produceSteadily(t, cluster.Broker, topic, partitions)
 	catchUp := func(after string) {
@@ -92,6 +95,9 @@ func startClusterReader(s *scene, how string) *clusterReader {
 	switch how {
 	case "alone":
 		r.runs = []*run{s.start(nil)}
+	case "every topic":
+		s.cfg.Topics, s.cfg.TopicPattern = nil, regexp.MustCompile(".*")
+		r.runs = []*run{s.startBatch(nil)}
 	case "group":
 		s.useGroup()
 		r.runs = []*run{s.start(nil), s.start(nil)}
@@ -108,7 +114,7 @@ func (r *clusterReader) catchUp(ends map[int32]int64, after string) {
 		r.runs[0].until(what+" has caught up", func() bool { return r.stored(p) == end })
 		var got []int64
 		switch r.how {
-		case "alone":
+		case "alone", "every topic":
 			got = r.runs[0].offsets(p)
 		case "group": // a lost session may repeat records
 			got = slices.Compact(slices.Sorted(slices.Values(append(r.runs[0].offsets(p), r.runs[1].offsets(p)...))))

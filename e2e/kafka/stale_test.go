@@ -249,24 +249,29 @@ func TestRecordsThatDoNotFitInAFetchAreNotPassedOver(t *testing.T) {
 	})
 }
 
+// emptyLastBatch answers a fetch at 5 as if compaction had removed 5 to 9 of 10 records.
+func (s *scene) emptyLastBatch() {
+	empty := (&kmsg.RecordBatch{FirstOffset: 5, Length: 49, Magic: 2, LastOffsetDelta: 4, ProducerID: -1}).AppendTo(nil)
+	binary.BigEndian.PutUint32(empty[17:], crc32.Checksum(empty[21:], crc32.MakeTable(crc32.Castagnoli)))
+	s.broker.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		topics := req.(*kmsg.FetchRequest).Topics
+		if len(topics) == 0 || topics[0].Partitions[0].FetchOffset != 5 {
+			return nil, nil, false
+		}
+		s.broker.KeepControl()
+		p := kmsg.NewFetchResponseTopicPartition()
+		p.HighWatermark, p.RecordBatches = 10, empty
+		resp := req.ResponseKind().(*kmsg.FetchResponse)
+		resp.Topics = []kmsg.FetchResponseTopic{{Topic: s.topic, TopicID: topics[0].TopicID, Partitions: []kmsg.FetchResponseTopicPartition{p}}}
+		return resp, nil, true
+	})
+}
+
 func TestThePositionPassesALastBatchThatCompactionHasEmptied(t *testing.T) {
 	eachClientOnFake(t, func(s *scene) {
 		s.seed(1, 10)
 		require.NoError(s, s.store.Save(s.topic, 0, 5))
-		empty := (&kmsg.RecordBatch{FirstOffset: 5, Length: 49, Magic: 2, LastOffsetDelta: 4, ProducerID: -1}).AppendTo(nil)
-		binary.BigEndian.PutUint32(empty[17:], crc32.Checksum(empty[21:], crc32.MakeTable(crc32.Castagnoli)))
-		s.broker.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
-			topics := req.(*kmsg.FetchRequest).Topics
-			if len(topics) == 0 || topics[0].Partitions[0].FetchOffset != 5 {
-				return nil, nil, false
-			}
-			s.broker.KeepControl()
-			p := kmsg.NewFetchResponseTopicPartition()
-			p.HighWatermark, p.RecordBatches = 10, empty
-			resp := req.ResponseKind().(*kmsg.FetchResponse)
-			resp.Topics = []kmsg.FetchResponseTopic{{Topic: s.topic, TopicID: topics[0].TopicID, Partitions: []kmsg.FetchResponseTopicPartition{p}}}
-			return resp, nil, true
-		})
+		s.emptyLastBatch()
 		r := s.start(nil)
 		r.untilStored(10)
 		s.broker.Fill(s.topic, 0, 1)

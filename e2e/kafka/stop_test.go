@@ -2,6 +2,8 @@ package kafka
 
 import (
 	"context"
+	"net"
+	"os"
 	"runtime"
 	"testing"
 	"time"
@@ -204,34 +206,87 @@ func TestFencedConsumerStops(t *testing.T) {
 	})
 }
 
-func TestBadConfigIsRefusedByName(t *testing.T) {
-	type call struct {
-		store  offsetstore.Store
-		cfg    config
-		handle handler
-	}
-	type mistake struct {
+func TestBadConfigIsRefusedByNameBeforeAnythingConnects(t *testing.T) {
+	mistakes := []struct {
 		text string
-		make func(*call)
+		make func(*config)
+	}{
+		{"Topics", func(c *config) { c.Topics = nil }},
+		{"a/b", func(c *config) { c.Topics = []string{"orders", "a/b"} }},
+		{"Workers", func(c *config) { c.Workers = -1 }},
+		{"MaxInFlight", func(c *config) { c.Checkpoint.MaxInFlight = -1 }},
+		{"OnMissing", func(c *config) { c.Checkpoint.OnMissing = 99 }},
+		{"BatchSize", func(c *config) { c.BatchSize = -1 }},
+		{"BatchWait", func(c *config) { c.BatchWait = -1 }},
+		{"DrainTimeout", func(c *config) { c.DrainTimeout = -1 }},
+		{"MaxInFlight", func(c *config) { c.BatchSize, c.Checkpoint.MaxInFlight = 11, 10 }},
+		{"SingleMember", func(c *config) { c.SingleMember = true }},
 	}
-	eachCase(t, map[string]mistake{
-		"nil store":        {"store is nil", func(c *call) { c.store = nil }},
-		"nil handler":      {"handler", func(c *call) { c.handle = nil }},
-		"no topics":        {"Topics", func(c *call) { c.cfg.Topics = nil }},
-		"bad topic":        {"a/b", func(c *call) { c.cfg.Topics = []string{"orders", "a/b"} }},
-		"negative workers": {"Workers", func(c *call) { c.cfg.Workers = -1 }},
-		"negative window":  {"MaxInFlight", func(c *call) { c.cfg.Checkpoint.MaxInFlight = -1 }},
-		"unknown policy":   {"OnMissing", func(c *call) { c.cfg.Checkpoint.OnMissing = 99 }},
-	}, func(s *scene, m mistake) {
-		s.seed(1, 1)
-		c := call{s.store, s.cfg, func(context.Context, record) error { return errHandler }}
-		m.make(&c)
+	eachClientOnFake(t, func(s *scene) {
+		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		require.NoError(s, err)
+		defer listener.Close()
+		s.cfg.Broker = listener.Addr().String()
+		s.useSQLite()
+		refused := func(err error, text string) {
+			s.Helper()
+			require.ErrorIs(s, err, offsetstore.ErrInvalid)
+			assert.ErrorContains(s, err, text)
+		}
+
+		good := s.cfg
+		for _, mistake := range mistakes {
+			s.cfg = good
+			mistake.make(&s.cfg)
+			for _, m := range allModes {
+				refused(m.start(s, nil).wait(), mistake.text)
+			}
+		}
 		ctx, cancel := context.WithTimeout(s.Context(), patience)
 		defer cancel()
-		err := s.client.consume(ctx, c.store, c.cfg, c.handle)
-		require.ErrorIs(s, err, offsetstore.ErrInvalid)
-		assert.ErrorContains(s, err, m.text)
-		assert.EqualValues(s, absent, s.stored(0))
+		refused(s.client.consume(ctx, s.store, good, nil), "handler")
+		refused(s.client.consumeBatch(ctx, s.store, good, nil), "handler")
+		refused(s.client.consume(ctx, nil, good, func(context.Context, record) error { return nil }), "store is nil")
+		refused(s.client.consumeBatch(ctx, nil, good, func(context.Context, []record) error { return nil }), "store is nil")
+
+		require.NoError(s, listener.SetDeadline(time.Now().Add(100*time.Millisecond)))
+		_, err = listener.Accept()
+		assert.ErrorIs(s, err, os.ErrDeadlineExceeded, "something has connected")
+	})
+}
+
+func TestDrainLetsRunningHandlersFinishAndStartsNoOther(t *testing.T) {
+	eachSetup(t, allModes, func(s *scene, m mode) {
+		s.seed(1, 20)
+		s.cfg.DrainTimeout, s.cfg.BatchSize, s.cfg.BatchWait = forever, 3, forever
+		r := m.start(s, at(5, func(ctx context.Context, r *run) error {
+			r.cancel()
+			time.Sleep(300 * time.Millisecond)
+			return ctx.Err()
+		}))
+		require.NoError(s, r.wait())
+		assert.Equal(s, span(0, 6), m.effects(r, 0))
+		assert.EqualValues(s, 6, s.stored(0))
+	})
+}
+
+func TestDrainEndsAHandlerThatOutlastsIt(t *testing.T) {
+	eachCase(t, allModes, func(s *scene, m mode) {
+		s.seed(1, 20)
+		s.useSQLite()
+		s.cfg.DrainTimeout, s.cfg.BatchSize, s.cfg.BatchWait = 300*time.Millisecond, 3, forever
+		var lasted time.Duration
+		r := m.start(s, at(6, func(ctx context.Context, r *run) error {
+			began := time.Now()
+			r.cancel()
+			<-ctx.Done()
+			lasted = time.Since(began)
+			return ctx.Err()
+		}))
+		require.NoError(s, r.wait())
+		assert.GreaterOrEqual(s, lasted, s.cfg.DrainTimeout)
+		assert.Equal(s, span(0, 6), m.effects(r, 0))
+		assert.EqualValues(s, 6, s.stored(0))
 	})
 }
 
