@@ -75,8 +75,9 @@ func TestACrowdOfPartitionsSharesFewCallsOfTheStore(t *testing.T) {
 		inCrowd(len(parts), func(i int32) {
 			assert.Equal(t, i == s.refused, parts[i].Seek(ctx, 6) != nil, "one caller's failure is not another's")
 		})
-		assert.LessOrEqual(t, s.most, 24)
 		parts[s.refused].Lose()
+		pass(time.Minute) // for the retry that is under way
+		assert.LessOrEqual(t, s.most, 24)
 	})
 }
 

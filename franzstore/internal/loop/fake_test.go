@@ -214,6 +214,13 @@ func (s *fakeStore) fail(err error) {
 	s.failure = err
 }
 
+// count reads one of the store's counters.
+func (s *fakeStore) count(calls *int) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return *calls
+}
+
 func (s *fakeStore) Claim(ctx context.Context, topic string, partition int32) (*offsetstore.Position, int64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -343,7 +350,9 @@ func (w *world) run(delivery Delivery) {
 	go func() { w.done <- Run(ctx, w.store, w.cfg, w.src, delivery) }()
 	synctest.Wait()
 	if w.cfg.Group != "" {
-		if w.src.listener == nil {
+		var joined bool
+		w.src.change(func() { joined = w.src.listener != nil })
+		if !joined {
 			pass(arrivalPatience)
 		}
 		w.src.listener.Assigned(w.keys())

@@ -205,9 +205,9 @@ func TestARevokeIsOneCommitAndLeavesNoHoles(t *testing.T) {
 				w.cfg.Group, w.cfg.Checkpoint.AtMostOnce, w.cfg.Checkpoint.Interval = "g", atMostOnce, -1
 				w.start(taking(10 * time.Millisecond))
 				pass(505 * time.Millisecond)
-				commits := w.store.commits
+				commits := w.store.count(&w.store.commits)
 				w.src.listener.Revoked(w.keys())
-				assert.Equal(w, commits+1, w.store.commits)
+				assert.Equal(w, commits+1, w.store.count(&w.store.commits))
 				handled := 0
 				for p := range int32(200) {
 					require.Equal(w, span(0, w.stored(p)), w.offsets(p))
@@ -342,10 +342,10 @@ func TestAMemberReadsOnlyItsOwnPositionsAndNoticesAChange(t *testing.T) {
 		pass(2 * time.Second)
 		w.src.listener.Revoked(w.keys()[5:])
 		pass(time.Minute)
-		gets := w.store.gets
+		gets := w.store.count(&w.store.gets)
 		pass(10 * time.Second)
-		assert.Equal(w, gets+50, w.store.gets)
-		assert.Zero(w, w.store.lists)
+		assert.Equal(w, gets+50, w.store.count(&w.store.gets))
+		assert.Zero(w, w.store.count(&w.store.lists))
 
 		require.NoError(w, w.store.Save(orders, 3, 8))
 		pass(3 * time.Second)
