@@ -285,6 +285,7 @@ func TestDrainEndsAHandlerThatOutlastsIt(t *testing.T) {
 		}))
 		require.NoError(s, r.wait())
 		assert.GreaterOrEqual(s, lasted, s.cfg.DrainTimeout)
+		assert.Less(s, lasted, 5*time.Second, "that is ConsumeTx's time without a DrainTimeout")
 		assert.Equal(s, span(0, 6), m.effects(r, 0))
 		assert.EqualValues(s, 6, s.stored(0))
 	})
