@@ -3,9 +3,12 @@
 package franzstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"log/slog"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -25,8 +28,8 @@ type Config struct {
 	// Client holds the brokers, TLS, SASL, isolation level, fetch sizes, the
 	// group's balancers and timeouts, and so on. Options that name topics or a
 	// group, control commits or listen to rebalances are refused. Those that choose
-	// where to start or set a context have no effect. In a group, two clients are
-	// made from them.
+	// where to start, set a context or keep control records have no effect, and get
+	// a warning. In a group, two clients are made from them.
 	//
 	// Two defaults differ from franz-go's: FetchMaxWait is 500 ms, and FetchMaxBytes
 	// is 8 MiB.
@@ -162,5 +165,8 @@ func (cfg Config) run(ctx context.Context, store offsetstore.Store, delivery loo
 		return err
 	}
 	defer src.Close()
+	if names := kafka.WithoutEffect(cfg.Client); len(names) > 0 {
+		cmp.Or(cfg.Checkpoint.Logger, slog.Default()).Warn("offsetstore: these options in Client have no effect", "options", strings.Join(names, ", "))
+	}
 	return loop.Run(ctx, store, cfg.forLoop(), src, delivery)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -91,6 +92,24 @@ func check(cfg kafka.ReaderConfig) error {
 		return fmt.Errorf("ReadBackoffMin %v and ReadBackoffMax %v must be positive and in order", cfg.ReadBackoffMin, cfg.ReadBackoffMax)
 	}
 	return nil
+}
+
+// withoutEffect names the settings that are not translated and not at kafka-go's defaults.
+func withoutEffect(cfg kafka.ReaderConfig) (names []string) {
+	for name, changed := range map[string]bool{
+		"QueueCapacity":         cfg.QueueCapacity != 0 && cfg.QueueCapacity != 100,
+		"ReadLagInterval":       cfg.ReadLagInterval != 0 && cfg.ReadLagInterval != time.Minute,
+		"RetentionTime":         cfg.RetentionTime != 0 && cfg.RetentionTime != -time.Millisecond,
+		"MaxAttempts":           cfg.MaxAttempts != 0 && cfg.MaxAttempts != 3,
+		"WatchPartitionChanges": cfg.WatchPartitionChanges,
+		"OffsetOutOfRangeError": cfg.OffsetOutOfRangeError,
+	} {
+		if changed {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // backoff chooses franz-go's pause after a failure, which is one setting for fetches

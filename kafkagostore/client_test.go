@@ -108,3 +108,7 @@ func TestTimeoutAndDeadlineBoundTheTLSHandshakeAndTheLogin(t *testing.T) {
 		})
 	}
 }
+
+func TestDefaultsThatAreSpelledOutGetNoWarning(t *testing.T) {
+	assert.Empty(t, withoutEffect(kafka.ReaderConfig{QueueCapacity: 100, ReadLagInterval: time.Minute, RetentionTime: -time.Millisecond, MaxAttempts: 3}))
+}

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -34,8 +35,8 @@ type Config struct {
 	// group's balancers, timing and loggers. Topic, GroupTopics, Partition,
 	// GroupID, StartOffset and CommitInterval are refused. QueueCapacity,
 	// ReadLagInterval, RetentionTime, MaxAttempts, WatchPartitionChanges and
-	// OffsetOutOfRangeError have no effect. Left at zero, MaxWait (unless MinBytes
-	// is set) and ReadBatchTimeout take franzstore's defaults.
+	// OffsetOutOfRangeError have no effect, and get a warning. Left at zero, MaxWait
+	// (unless MinBytes is set) and ReadBatchTimeout take franzstore's defaults.
 	Client kafka.ReaderConfig
 
 	// Group shares the partitions among the members of a Kafka consumer group.
@@ -164,9 +165,13 @@ func (cfg Config) translate(client []kgo.Opt) franzstore.Config {
 }
 
 func (cfg Config) run(ctx context.Context, consume func(context.Context, franzstore.Config) error) error {
-	opts, err := clientOptions(ctx, cfg.Client, cmp.Or(cfg.Checkpoint.Logger, slog.Default()))
+	logger := cmp.Or(cfg.Checkpoint.Logger, slog.Default())
+	opts, err := clientOptions(ctx, cfg.Client, logger)
 	if err != nil {
 		return fmt.Errorf("kafkagostore: %w: Client: %w", offsetstore.ErrInvalid, err)
+	}
+	if names := withoutEffect(cfg.Client); len(names) > 0 {
+		logger.Warn("offsetstore: these options in Client have no effect", "options", strings.Join(names, ", "))
 	}
 	return withKafkaError(consume(ctx, cfg.translate(opts)))
 }

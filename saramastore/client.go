@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"reflect"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -45,6 +47,34 @@ func checkedCopy(brokers []string, given *sarama.Config) (*sarama.Config, error)
 		return nil, errors.New("no Client.MetricRegistry; start from sarama.NewConfig")
 	}
 	return conf, nil
+}
+
+// withoutEffect names the settings that are not translated and not at their defaults.
+func withoutEffect(conf *sarama.Config) (names []string) {
+	for _, path := range []string{"Metadata", "Consumer.Offsets", "Consumer.Retry", "Consumer.Group.Rebalance.Retry", "Consumer.Fetch.Max", "RackID"} {
+		given, standard := reflect.ValueOf(*conf), reflect.ValueOf(*sarama.NewConfig())
+		for field := range strings.SplitSeq(path, ".") {
+			given, standard = given.FieldByName(field), standard.FieldByName(field)
+		}
+		names = append(names, changed(path, given, standard)...)
+	}
+	return names
+}
+
+// changed names the fields, at any depth, in which two values of one type differ.
+func changed(name string, given, standard reflect.Value) (names []string) {
+	if given.Kind() != reflect.Struct {
+		if reflect.DeepEqual(given.Interface(), standard.Interface()) {
+			return nil
+		}
+		return []string{name}
+	}
+	for field, value := range given.Fields() {
+		if field.IsExported() {
+			names = append(names, changed(name+"."+field.Name, value, standard.FieldByIndex(field.Index))...)
+		}
+	}
+	return names
 }
 
 // clientOptions says in franz-go's terms what conf says, within franz-go's limits.

@@ -6,11 +6,14 @@
 package saramastore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -34,10 +37,11 @@ type Config struct {
 	// strategies and timeouts, and so on. nil means [sarama.NewConfig]. It is not
 	// modified, and its Version must be 2.8.0 or later.
 	//
-	// Metadata, Consumer.Offsets and the settings for retries have no effect.
-	// Nor has RackID, since records come from the leader, or Consumer.Fetch.Max,
-	// since no record is skipped for its size. Left at sarama's default,
-	// Consumer.Fetch.MaxBytes takes franzstore's. SASL always
+	// Metadata, Consumer.Offsets and the consumer's settings for retries have no
+	// effect. Nor has RackID, since records come from the leader, or Consumer.Fetch.Max,
+	// since no record is skipped for its size. Changing any of these gets a warning.
+	//
+	// Left at sarama's default, Consumer.Fetch.MaxBytes takes franzstore's. SASL always
 	// uses the newer handshake, and so ApiVersionsRequest. A message's BlockTimestamp
 	// is not filled.
 	Client *sarama.Config
@@ -171,6 +175,9 @@ func (cfg Config) run(ctx context.Context, consume func(context.Context, franzst
 	conf, err := checkedCopy(cfg.Brokers, cfg.Client)
 	if err != nil {
 		return fmt.Errorf("saramastore: %w: %w", offsetstore.ErrInvalid, err)
+	}
+	if names := withoutEffect(conf); len(names) > 0 {
+		cmp.Or(cfg.Checkpoint.Logger, slog.Default()).Warn("offsetstore: these options in Client have no effect", "options", strings.Join(names, ", "))
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -83,6 +85,35 @@ func checkOptions(client *kgo.Client) error {
 		return errors.New("name the topics in Topics, not with kgo.ConsumeTopics, ConsumePartitions or ConsumeRegex")
 	}
 	return nil
+}
+
+// WithoutEffect names those of the options that a Source overrides.
+func WithoutEffect(opts []kgo.Opt) (names []string) {
+	for name, sample := range map[string]kgo.Opt{
+		"kgo.ConsumeStartOffset": kgo.ConsumeStartOffset(kgo.NewOffset()),
+		"kgo.ConsumeResetOffset": kgo.ConsumeResetOffset(kgo.NewOffset()),
+		"kgo.KeepControlRecords": kgo.KeepControlRecords(),
+		"kgo.WithContext":        kgo.WithContext(context.Background()),
+	} {
+		if at := origin(sample); at != "" && slices.ContainsFunc(opts, func(opt kgo.Opt) bool { return origin(opt) == at }) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// origin tells options apart by the source line of the function that each wraps, which
+// unlike its address survives inlining. Only a client could tell their values, and the
+// caller's hooks would take one that was made for that for the real one.
+func origin(opt kgo.Opt) string {
+	v := reflect.ValueOf(opt)
+	if v.Kind() != reflect.Struct || v.NumField() == 0 || v.Field(0).Kind() != reflect.Func {
+		return ""
+	}
+	entry := v.Field(0).Pointer()
+	file, line := runtime.FuncForPC(entry).FileLine(entry)
+	return fmt.Sprint(file, ":", line)
 }
 
 // Close is called once the loop has returned.
