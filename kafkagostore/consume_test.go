@@ -2,12 +2,17 @@ package kafkagostore
 
 import (
 	"context"
+	"reflect"
+	"regexp"
 	"testing"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/stretchr/testify/assert"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 func TestRefusedSettingIsNamed(t *testing.T) {
@@ -30,4 +35,22 @@ func TestRefusedSettingIsNamed(t *testing.T) {
 			assert.ErrorContains(t, err, name)
 		})
 	}
+}
+
+func TestEverySettingReachesTheEngine(t *testing.T) {
+	var failed kafka.Message
+	cfg := Config{
+		Topics: []string{"orders"}, Group: "g", SingleMember: true, Mirror: "m", Workers: 2, Checkpoint: checkpoint.Config{Interval: 1},
+		TopicPattern: regexp.MustCompile("x"), BatchSize: 3, BatchWait: 4, StopAtEnd: true, DrainTimeout: 5,
+		Retry:     func(int, error) (time.Duration, bool) { return 0, false },
+		OnFailure: func(_ context.Context, m kafka.Message, err error) error { failed = m; return err },
+	}
+	translated := cfg.translate([]kgo.Opt{})
+	for field, value := range reflect.ValueOf(translated).Fields() {
+		assert.False(t, value.IsZero(), field.Name)
+	}
+	assert.Equal(t, errPoison, translated.OnFailure(t.Context(), &kgo.Record{Offset: 7}, errPoison))
+	assert.EqualValues(t, 7, failed.Offset)
+	assert.Nil(t, Config{}.translate(nil).OnFailure, "or else every failed batch would be split")
+	assert.ErrorIs(t, ConsumeBatch(t.Context(), offsetstore.NewMemoryStore(), cfg, nil), offsetstore.ErrInvalid)
 }

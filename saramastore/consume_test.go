@@ -3,13 +3,18 @@ package saramastore
 import (
 	"context"
 	"net"
+	"reflect"
+	"regexp"
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 // silentBroker accepts connections and never answers.
@@ -58,4 +63,22 @@ func TestSilentBrokerCannotHoldUpTheStopAndClientIsNotModified(t *testing.T) {
 	require.NoError(t, Consume(ctx, offsetstore.NewMemoryStore(), cfg, ignore))
 	assert.Equal(t, before.Net, client.Net)
 	assert.Equal(t, before.Consumer, client.Consumer)
+}
+
+func TestEverySettingReachesTheEngine(t *testing.T) {
+	var failed *sarama.ConsumerMessage
+	cfg := Config{
+		Topics: []string{"orders"}, Group: "g", SingleMember: true, Mirror: "m", Workers: 2, Checkpoint: checkpoint.Config{Interval: 1},
+		TopicPattern: regexp.MustCompile("x"), BatchSize: 3, BatchWait: 4, StopAtEnd: true, DrainTimeout: 5,
+		Retry:     func(int, error) (time.Duration, bool) { return 0, false },
+		OnFailure: func(_ context.Context, m *sarama.ConsumerMessage, err error) error { failed = m; return err },
+	}
+	translated := cfg.translate([]kgo.Opt{})
+	for field, value := range reflect.ValueOf(translated).Fields() {
+		assert.False(t, value.IsZero(), field.Name)
+	}
+	assert.Equal(t, errPoison, translated.OnFailure(t.Context(), &kgo.Record{Offset: 7}, errPoison))
+	assert.EqualValues(t, 7, failed.Offset)
+	assert.Nil(t, Config{}.translate(nil).OnFailure, "or else every failed batch would be split")
+	assert.ErrorIs(t, ConsumeBatch(t.Context(), offsetstore.NewMemoryStore(), cfg, nil), offsetstore.ErrInvalid)
 }
