@@ -21,7 +21,7 @@ type Stats struct {
 	// tickets and the batches of Process and Transact, and the others stay 0.
 	Handled int64 // records whose handler returned nil
 	Retries int64 // failed tries for which Retry chose another
-	Failed  int64 // records that reached OnFailure, or whose failure stopped the consumer
+	Failed  int64 // records that reached OnFailure, and failures that stopped the consumer
 }
 
 // PartitionStats is one partition's progress.
@@ -36,7 +36,8 @@ type PartitionStats struct {
 	// it always is without a Monitor.
 	Lag int64
 	// Stalled is how long the oldest unfinished record has been with a handler or
-	// waiting for a retry, to within 0.2 s. It is 0 without a Monitor.
+	// waiting for a retry, to within 0.2 s. In an own loop it counts from when the
+	// record became the oldest, so that a long queue is no stall. It is 0 without a Monitor.
 	Stalled time.Duration
 }
 

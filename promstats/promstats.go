@@ -16,7 +16,7 @@ var (
 
 	handled = describe("records_handled_total", "Records whose handler returned nil.")
 	retries = describe("retries_total", "Failed tries for which Retry chose another.")
-	failed  = describe("records_failed_total", "Records that reached OnFailure, or whose failure stopped the consumer.")
+	failed  = describe("records_failed_total", "Records that reached OnFailure, and failures that stopped the consumer.")
 
 	commits    = describe("commits_total", "Writes to the store, by result: ok or failed.", "result")
 	commitTime = describe("commit_duration_seconds", "Time spent in writes to the store. A transaction's includes its handler.")
