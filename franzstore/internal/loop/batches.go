@@ -30,6 +30,7 @@ type batches struct {
 
 	mu      sync.Mutex
 	open    *batch
+	spare   []item          // empty, for the next batch
 	offers  []*share        // in the order in which they are served
 	awaited map[*share]bool // those that are behind, and in no running batch
 	fed     time.Time       // when a fetch last left more of a backlog to come
@@ -170,7 +171,7 @@ func (m *batches) take(s *share, n int) {
 		b.shares = append(b.shares, s)
 		s.run.enqueue(s.first)
 	}
-	b.items = appendItems(slices.Grow(b.items, n), s.run, s.offered[:n])
+	b.items = appendItems(b.items, s.run, s.offered[:n])
 	s.offered, s.end = s.offered[n:], b.items[len(b.items)-1].next
 }
 
@@ -197,10 +198,13 @@ func (m *batches) serve(l *loop) {
 			return
 		}
 		m.awaitBacklog(l.ctx)
-		if b := m.seal(); len(b.items) > 0 {
-			go m.work(t, b)
-		} else {
+		switch b := m.seal(); {
+		case len(b.items) == 0:
 			t.release()
+		case cap(l.workers) == 1 && l.cfg.Retry == nil: // no other batch could run meanwhile
+			m.work(t, b)
+		default:
+			go m.work(t, b)
 		}
 	}
 }
@@ -261,7 +265,7 @@ func (m *batches) seal() (b *batch) {
 			}
 			delete(m.awaited, s)
 		}
-		m.open = &batch{}
+		m.open, m.spare = &batch{items: m.spare}, nil
 	})
 	return b
 }
@@ -356,6 +360,8 @@ func (m *batches) finish(t *batchTurn, b *batch, err error) {
 			m.setBehind(s, s.behind)
 			s.run.finish(s.first, true)
 		}
+		clear(b.items)
+		m.spare = b.items[:0]
 		m.acks += t.done
 		if every := t.l.cfg.Checkpoint.Records; every > 0 && m.acks >= every && !m.saveAhead {
 			m.acks %= every

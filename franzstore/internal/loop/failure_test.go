@@ -68,6 +68,22 @@ func TestRetryComesAfterEachTryAndOnFailureAfterTheLast(t *testing.T) {
 	})
 }
 
+func TestARecordThatAFailedTryHasProducedIsItselfAgain(t *testing.T) {
+	eachMode(t, 1, func(w *world, start func(handler)) {
+		w.src.fill(0, 3, 1, 0)
+		w.cfg.Retry = times(2, 0)
+		dead := w.collectDead()
+		start(func(_ context.Context, r *kgo.Record) error {
+			assert.Equal(w, Key{orders, 0}, Key{r.Topic, r.Partition})
+			r.Topic, r.Partition, r.Offset = "copy", 7, -1
+			return errHandler
+		})
+		pass(0)
+		w.stop()
+		assert.Equal(w, span(0, 3), *dead)
+	})
+}
+
 func TestAWaitForARetryHoldsItsKeyAndNoWorker(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.src.fill(0, 100, 10, 0)

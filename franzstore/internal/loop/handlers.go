@@ -61,7 +61,7 @@ func (h inTurn) takeTurn(r *run, records []*kgo.Record, track trackFunc) error {
 		}
 		r.inHand.Store(offset + 1)
 		result = errGoexit
-		if result = t.record(record, h.handle); result != nil {
+		if result = t.record(item{record: record, run: r, offset: offset}, h.handle); result != nil {
 			return result
 		}
 		r.spent = offset // no other goroutine has a record of this run
@@ -150,7 +150,7 @@ func (h *byKey) work(j job, t turn) {
 	}()
 	// After a later record's failure this one must finish, for the position to reach that.
 	t.isOwed = func() bool { return r.failed.Load() && r.mayStart(j.offset) }
-	if result = t.record(j.record, h.handle); result == nil {
+	if result = t.record(item{record: j.record, run: r, offset: j.offset}, h.handle); result == nil {
 		j.ticket.Ack()
 	}
 }

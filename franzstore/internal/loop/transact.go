@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -63,7 +62,7 @@ func (m *exactlyOnce) deliver(r *run, records []*kgo.Record, _ int64) error {
 			g.due = time.Now().Add(m.wait)
 		}
 		n := min(len(records), m.size-len(g.items))
-		g.items = appendItems(slices.Grow(g.items, n), r, records[:n])
+		g.items = appendItems(g.items, r, records[:n])
 		if len(g.items) < m.size {
 			m.count(r, records)
 			break

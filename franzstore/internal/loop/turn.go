@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -54,8 +55,8 @@ func (t *turn) release() {
 var errPutOff = errors.New("the records are left to their next owner")
 
 // record returns nil if the record is to be acked.
-func (t *turn) record(r *kgo.Record, handle func(context.Context, *kgo.Record) error) error {
-	try := func() error { return call(func() error { return handle(t.handlers, r) }) }
+func (t *turn) record(it item, handle func(context.Context, *kgo.Record) error) error {
+	try := func() error { return t.restore(call(func() error { return handle(t.handlers, it.record) }), it) }
 	err := try()
 	if err != nil {
 		err = t.retry(try, err)
@@ -64,7 +65,18 @@ func (t *turn) record(r *kgo.Record, handle func(context.Context, *kgo.Record) e
 		t.l.handled.Add(1)
 		return nil
 	}
-	return t.onFailure(r, err)
+	return t.onFailure(it.record, err)
+}
+
+// restore passes the result of a try on. After a failure it puts back what producing
+// a record changes, since the next try and a dead letter go by that.
+func (t *turn) restore(err error, items ...item) error {
+	if t.isCurable(err) {
+		for _, it := range items {
+			it.record.Topic, it.record.Partition, it.record.Offset = it.run.Topic, it.run.Partition, it.offset
+		}
+	}
+	return err
 }
 
 // retry follows a first try that has failed with err.
@@ -115,7 +127,7 @@ func (t *turn) onFailure(r *kgo.Record, cause error) error {
 	return fmt.Errorf("%w; then OnFailure: %w", cause, err)
 }
 
-// item is a record in a batch. It has its own copy of the offset, since a handler
+// item is a record with its own copy of the offset, since a handler
 // that produces the record anew changes it.
 type item struct {
 	record *kgo.Record
@@ -125,8 +137,16 @@ type item struct {
 }
 
 func appendItems(items []item, r *run, records []*kgo.Record) []item {
-	for _, record := range records {
-		items = append(items, item{record, r, record.Offset, record.Offset + 1})
+	// Records without gaps need not be looked at, and have long left the processor's cache.
+	first, n := records[0].Offset, len(records)
+	gapless := records[n-1].Offset-first == int64(n-1)
+	items = slices.Grow(items, n)
+	for i, record := range records {
+		offset := first + int64(i)
+		if !gapless {
+			offset = record.Offset
+		}
+		items = append(items, item{record, r, offset, offset + 1})
 	}
 	return items
 }
@@ -155,7 +175,7 @@ type batchTurn struct {
 // alone. Each of those gets tries of its own, lest a passing fault condemn a good one.
 func (t *batchTurn) settle(items []item, isWhole bool) error {
 	t.current = items
-	try := func() error { return t.apply(items) }
+	try := func() error { return t.restore(t.apply(items), items...) }
 	err := try()
 	if isWhole || len(items) == 1 {
 		err = t.retry(try, err)
