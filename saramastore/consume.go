@@ -84,7 +84,8 @@ type Config struct {
 	// Retry is asked after each failed try, counted from 1, whether and when to try
 	// again. Meanwhile the record holds back its key (with one worker or in batches,
 	// its partition) and no worker. A revoke or a stop ends the wait, and the record
-	// comes again. A panic is not retried. nil means one try.
+	// comes again; under AtMostOnce, one that later records have passed goes on trying
+	// for a while instead. A panic is not retried. nil means one try.
 	Retry func(try int, err error) (wait time.Duration, again bool)
 
 	// OnFailure gets a record that has failed its last try, and acks it by returning

@@ -3,11 +3,14 @@ package loop
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 // backlogPatience is how long a batch that is due waits for the next fetch of records
@@ -370,11 +373,15 @@ func (m *batches) finish(t *batchTurn, b *batch, err error) {
 	})
 }
 
-// giveBack returns what was saved ahead, apart from the records of a last try.
+// giveBack returns what was saved ahead, apart from the records of a last try. If we
+// cut that short, nothing else would name them.
 func giveBack(t *batchTurn, b *batch, err error) {
 	rest := b.items[t.done:]
-	if !errors.Is(err, errPutOff) {
+	if !errors.Is(err, errPutOff) && len(t.current) > 0 {
 		rest = rest[len(t.current):]
+		if !t.isFailure(err) {
+			t.l.fail(fmt.Errorf("offsetstore: handle: %w: a revoke or a stop cut a batch short (%s)", checkpoint.ErrRecordsLost, t.l.listExtents(extentsOf(t.current))))
+		}
 	}
 	given := map[*run]bool{}
 	for _, it := range rest {

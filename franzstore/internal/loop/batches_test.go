@@ -38,6 +38,7 @@ func (w *world) startBatches(handle batchHandler) {
 		}
 		return nil
 	}
+	w.batches = true
 	if !w.transactions {
 		w.run(Batches(w.cfg, noting))
 		return
@@ -205,6 +206,72 @@ func TestAtMostOnceHoldsABatchBackWhileItCannotBeSaved(t *testing.T) {
 	})
 }
 
+func TestAtMostOnceNamesABatchThatARevokeCutsShort(t *testing.T) {
+	inWorld(t, 2, func(w *world) {
+		w.cfg.Group, w.cfg.Checkpoint.AtMostOnce = "g", true
+		w.src.fill(0, 5, 1, 0)
+		w.src.fill(1, 7, 1, 0)
+		w.startBatches(whole(hanging))
+		w.src.listener.Revoked(w.keys()[:1])
+		err := <-w.done
+		assert.ErrorIs(w, err, checkpoint.ErrRecordsLost)
+		assert.ErrorContains(w, err, "orders/1 offsets 0 to 6")
+	})
+}
+
+func TestARecordThatTheDatabaseRefusesAtCommitIsPoison(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.src.fill(0, 100, 1, 0)
+		dead, applied, last := w.collectDead(), []int64(nil), []int64(nil)
+		w.store.refuses = func(int64, int64) bool {
+			refused := slices.Contains(last, 20)
+			if !refused {
+				applied = append(applied, last...)
+			}
+			last = nil
+			return refused
+		}
+		w.transactions = true
+		w.startBatches(whole(func(_ context.Context, r *kgo.Record) error { last = append(last, r.Offset); return nil }))
+		w.stop()
+		assert.Equal(w, []int64{20}, *dead)
+		assert.Equal(w, append(span(0, 20), span(21, 100)...), applied)
+	})
+}
+
+func TestTransactionsThatAllFailAreUnhealthyAndNoPoison(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		var monitor checkpoint.Monitor
+		w.src.fill(0, 100, 1, 0)
+		dead := w.collectDead()
+		w.transactions, w.cfg.BatchWait, w.cfg.Checkpoint.Monitor = true, 5*time.Second, &monitor
+		w.store.refuses = func(int64, int64) bool { return true }
+		w.startBatches(whole(quick))
+		pass(40 * time.Second)
+		for range 10 {
+			pass(time.Second)
+			require.ErrorIs(w, monitor.Healthy(30*time.Second), errHandler)
+		}
+		assert.Greater(w, monitor.Stats().Failures, int64(5))
+		assert.ErrorIs(w, monitor.Stats().LastError, errHandler)
+		assert.ErrorContains(w, <-w.done, "offsets 0 to 99")
+		assert.Empty(w, *dead)
+	})
+}
+
+func TestATransactionThatBeginsAfterAStopCallsNoHandler(t *testing.T) {
+	inWorld(t, 4, func(w *world) {
+		for p := range int32(4) {
+			w.src.fill(p, 1, 1, 0)
+		}
+		w.store.db.SetMaxOpenConns(1)
+		w.transactions, w.cfg.Workers, w.cfg.DrainTimeout = true, 4, time.Minute
+		w.startBatches(batchTaking(time.Second))
+		w.stop()
+		assert.Len(w, w.batchSizes(), 1)
+	})
+}
+
 func TestRecordsCausesACommitOfBatches(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.cfg.Checkpoint.Interval, w.cfg.Checkpoint.Records, w.cfg.BatchSize = -1, 20, 10
@@ -280,11 +347,11 @@ func TestAFailedBatchDoesNotPassForOneRecord(t *testing.T) {
 				w.src.fill(0, 100, 1, 0)
 				w.cfg.BatchSize = 16
 				w.startBatches(whole(at(20, poison, quick)))
-				stored := int64(16)
+				stored, says := int64(16), "any of them may be the cause"
 				if w.cfg.Checkpoint.AtMostOnce {
-					stored = 32
+					stored, says = 32, "will not come again"
 				}
-				assert.ErrorContains(w, <-w.done, fmt.Sprintf("the batch of offsets 16 to 31 failed, and any of them may be the cause; the stored offset is %d:", stored))
+				assert.ErrorContains(w, <-w.done, fmt.Sprintf("the batch of offsets 16 to 31 failed, and %s; the stored offset is %d:", says, stored))
 				assert.Equal(w, stored, w.stored(0))
 			})
 		})

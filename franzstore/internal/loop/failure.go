@@ -22,6 +22,17 @@ type extent struct {
 	first, last int64
 }
 
+func extentsOf(items []item) (extents []extent) {
+	for _, it := range items {
+		if i := slices.IndexFunc(extents, func(e extent) bool { return e.run == it.run }); i >= 0 {
+			extents[i].last = it.offset
+		} else {
+			extents = append(extents, extent{it.run, it.offset, it.offset})
+		}
+	}
+	return extents
+}
+
 func (f *failure) isOneRecord() bool {
 	return len(f.extents) == 1 && f.extents[0].first == f.extents[0].last
 }
@@ -55,14 +66,7 @@ func (t *batchTurn) ended(err error) {
 	if !t.isFailure(err) {
 		return
 	}
-	f := &failure{cause: err}
-	for _, it := range t.current {
-		if i := slices.IndexFunc(f.extents, func(e extent) bool { return e.run == it.run }); i >= 0 {
-			f.extents[i].last = it.offset
-		} else {
-			f.extents = append(f.extents, extent{it.run, it.offset, it.offset})
-		}
-	}
+	f := &failure{err, extentsOf(t.current)}
 	if first := t.current[0]; f.isOneRecord() && first.run.part.Next() < first.offset {
 		// Over a gap, up to the record. If that fails, the message says where the position is.
 		_ = t.skip([]item{{run: first.run, next: first.offset}})
@@ -95,6 +99,8 @@ func (l *loop) explain(f *failure) error {
 	switch {
 	case len(f.extents) > 1:
 		return fmt.Errorf("offsetstore: handle: a batch failed, and any of its records may be the cause (%s): %w", l.listExtents(f.extents), f.cause)
+	case !f.isOneRecord() && stored > at.first:
+		err = fmt.Errorf("the batch of offsets %d to %d failed, and will not come again; the stored offset is %d: %w", at.first, at.last, stored, f.cause)
 	case !f.isOneRecord():
 		err = fmt.Errorf("the batch of offsets %d to %d failed, and any of them may be the cause; the stored offset is %d: %w", at.first, at.last, stored, f.cause)
 	case stored == at.first:

@@ -129,6 +129,17 @@ func TestAWaitForARetryLetsOtherPartitionsOnAndEndsAtOnce(t *testing.T) {
 	}
 }
 
+func TestAtMostOnceLetsARecordThatWasPassedHaveItsRetry(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.src.fill(0, 10, 10, 0)
+		w.cfg.Workers, w.cfg.Checkpoint.AtMostOnce, w.cfg.Retry = 4, true, times(2, time.Second)
+		dead := w.collectDead()
+		w.start(at(3, failing, quick))
+		w.stop()
+		assert.Equal(w, []int64{3}, *dead)
+	})
+}
+
 func TestARetryThatAStopCostsUnderAtMostOnceIsNamed(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.src.fill(0, 10, 10, 0)
@@ -176,7 +187,7 @@ func TestAHandlerThatAStopCutsShortMakesNoDeadLetter(t *testing.T) {
 		w.src.fill(0, 1, 1, 0)
 		dead := w.collectDead()
 		start(func(ctx context.Context, _ *kgo.Record) error { <-ctx.Done(); return errHandler })
-		w.stop()
+		w.cutShort()
 		assert.Empty(w, *dead)
 	})
 }

@@ -200,7 +200,8 @@ func (f *fakeSource) Mirror(context.Context, string, []offsetstore.Position) err
 // fakeStore fences as sqlstore does, and keeps no epochs.
 type fakeStore struct {
 	*offsetstore.MemoryStore
-	db *sql.DB
+	db      *sql.DB
+	refuses func(from, to int64) bool // to commit a transaction
 
 	mu                   sync.Mutex
 	tokens               map[Key]int64
@@ -272,6 +273,9 @@ func (s *fakeStore) Transact(ctx context.Context, from int64, to offsetstore.Pos
 	if err := fn(tx); err != nil {
 		return err
 	}
+	if s.refuses != nil && s.refuses(from, to.Offset) {
+		return errHandler
+	}
 	return s.Commit(ctx, to)
 }
 
@@ -292,6 +296,7 @@ type world struct {
 	store        *fakeStore
 	cfg          Config
 	transactions bool // for startBatches
+	batches      bool
 
 	cancel context.CancelFunc
 	done   chan error
@@ -371,6 +376,17 @@ func (w *world) stop() {
 	w.Helper()
 	w.cancel()
 	require.NoError(w, <-w.done)
+}
+
+// cutShort is stop with a handler that does not finish in time.
+func (w *world) cutShort() {
+	w.Helper()
+	w.cancel()
+	if err := <-w.done; w.batches && w.cfg.Checkpoint.AtMostOnce {
+		require.ErrorIs(w, err, checkpoint.ErrRecordsLost)
+	} else {
+		require.NoError(w, err)
+	}
 }
 
 func (w *world) offsets(partition int32) []int64 {

@@ -121,11 +121,11 @@ func (f *flight) stopAt(offset int64) {
 	f.ceiling = min(f.ceiling, offset)
 }
 
-// mayStart reports whether a record that has started would do so now.
-func (f *flight) mayStart(offset int64) bool {
+// isPassed reports whether a record is before the last that may start.
+func (f *flight) isPassed(offset int64) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return offset <= f.limit()
+	return offset < f.limit()
 }
 
 func (f *flight) progress() int {

@@ -148,8 +148,9 @@ func (h *byKey) work(j job, t turn) {
 		t.recordEnded(r, j.offset, result)
 		r.finish(j.offset, !errors.Is(result, errPutOff))
 	}()
-	// After a later record's failure this one must finish, for the position to reach that.
-	t.isOwed = func() bool { return r.failed.Load() && r.mayStart(j.offset) }
+	// A record before the newest must finish if it was saved ahead, or else it is lost. So
+	// must one before a failure, for the position to reach that.
+	t.isOwed = func() bool { return (r.l.cfg.Checkpoint.AtMostOnce || r.failed.Load()) && r.isPassed(j.offset) }
 	if result = t.record(item{record: j.record, run: r, offset: j.offset}, h.handle); result == nil {
 		j.ticket.Ack()
 	}

@@ -46,6 +46,9 @@ type observer struct{ l *loop }
 func (o observer) Amend(stats *checkpoint.Stats) {
 	l := o.l
 	stats.Handled, stats.Retries, stats.Failed = l.handled.Load(), l.retries.Load(), l.failed.Load()
+	if err := l.transactionError.Load(); err != nil {
+		stats.Failures, stats.LastError = stats.Failures+l.failedTransactions.Load(), *err
+	}
 	for i := range stats.Partitions {
 		p := &stats.Partitions[i]
 		p.Stalled = 0

@@ -53,6 +53,8 @@ type loop struct {
 	ends     *ends   // nil without Config.StopAtEnd
 
 	handled, retries, failed atomic.Int64
+	failedTransactions       atomic.Int64 // the checkpointer cannot tell those from a handler's failures
+	transactionError         atomic.Pointer[error]
 	brokersDown, groupDown   trouble
 
 	caller  context.Context

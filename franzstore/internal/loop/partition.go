@@ -30,6 +30,7 @@ type partition struct {
 
 	brokenTransactions int     // since the last that committed
 	down               trouble // it has no run that works
+	refusedAt          *int64  // the position at which the store last ended a run
 }
 
 // arrivalPatience keeps a partition whose broker is slow from holding up those that
@@ -88,8 +89,13 @@ func (l *loop) repeatRuns(p *partition, atStart bool, tried func()) {
 				p.down.note(nil)
 			}
 			err = r.consume()
-			if runFailed = !errors.Is(err, errRedeliver); r.hasWorked() {
+			runFailed = !errors.Is(err, errRedeliver)
+			if r.hasWorked() {
 				p.down.note(nil)
+			}
+			p.refusedAt = nil
+			if errors.As(err, new(storeError)) {
+				p.refusedAt = new(r.part.Next())
 			}
 			if r.part.Next() != r.from {
 				storeDown = time.Time{}

@@ -22,6 +22,7 @@ type run struct {
 	partition *partition
 	began     time.Time
 	from      int64 // the position then
+	mustMove  bool  // the run before could not store a later one
 	part      *checkpoint.Partition
 	topicID   string
 	reader    *reader
@@ -49,6 +50,7 @@ func (l *loop) newRun(p *partition, part *checkpoint.Partition, bounds checkpoin
 	r := &run{
 		l: l, Key: p.Key, partition: p, began: time.Now(), from: part.Next(), part: part, topicID: bounds.TopicID,
 		next: part.Next(), end: bounds.End, limit: limit, atClose: func() {},
+		mustMove: p.refusedAt != nil && *p.refusedAt == part.Next(),
 	}
 	if r.end != math.MaxInt64 {
 		r.readable = r.end
@@ -115,7 +117,7 @@ func (r *run) isBehind() bool { return !r.flushing && r.next < min(r.readable, r
 
 // hasWorked reports whether the run has got past whatever ended the one before.
 func (r *run) hasWorked() bool {
-	return r.part.Next() != r.from || time.Since(r.began) > 2*longestPause
+	return r.part.Next() != r.from || !r.mustMove && time.Since(r.began) > 2*longestPause
 }
 
 // flush waits until all that was delivered is handled, or the run has ended.

@@ -22,7 +22,11 @@ func TestDrainTimeoutLetsRunningHandlersFinishAndStartsNone(t *testing.T) {
 			w.cfg.BatchSize, w.cfg.DrainTimeout = 1, 30*time.Second
 			start(taking(needs))
 			began := time.Now()
-			w.stop()
+			if finished == 0 {
+				w.cutShort()
+			} else {
+				w.stop()
+			}
 			assert.Equal(w, min(needs, 30*time.Second), time.Since(began))
 			assert.Equal(w, span(0, finished), w.offsets(0))
 			if !w.cfg.Checkpoint.AtMostOnce {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -141,33 +142,67 @@ func (m *exactlyOnce) commit(r *run, next int64) error {
 	return err
 }
 
-// transact returns the handler's error, or a storeError.
+// refusals is how often in a row the database must refuse to commit a batch, while it
+// commits a bare position, before the batch is to blame. A deferred constraint does that.
+const refusals = 3
+
+// transact returns the failure of the items, errPutOff, or a storeError.
 func (m *exactlyOnce) transact(r *run, next int64, items []item) error {
-	var failure error // the handler's
-	err := r.part.Transact(r.handlers, next, func(from int64, to offsetstore.Position) error {
-		return m.store.Transact(r.handlers, from, to, func(tx *sql.Tx) error {
-			if len(items) == 0 {
-				return nil
-			}
-			failure = call(func() error { return m.handle(r.handlers, tx, recordsOf(items)) })
-			if failure == nil {
-				return r.part.Err() // nothing commits after a loss
-			}
-			if err := failure; r.connectionBroke(tx, err) {
-				failure = nil
+	var failure error
+	err := r.part.Transact(r.handlers, next, func(from int64, to offsetstore.Position) (err error) {
+		for try := 1; ; try++ {
+			var handled bool
+			err = m.store.Transact(r.handlers, from, to, func(tx *sql.Tx) (err error) {
+				if len(items) > 0 {
+					failure, err = m.handleIn(tx, r, items)
+					handled = err == nil
+				}
+				return err
+			})
+			if err == nil || !handled || r.l.cfg.OnFailure == nil || !m.commitsNothing(r, from, to) {
 				return err
 			}
-			return failure
-		})
+			if try == refusals {
+				failure = err
+				return err
+			}
+		}
 	})
 	switch {
 	case failure != nil:
 		return failure
-	case err != nil:
-		return storeError{err}
+	case err == nil:
+		r.partition.brokenTransactions = 0
+		return nil
+	case len(items) > 0:
+		err = fmt.Errorf("offsets %d to %d: %w", items[0].offset, items[len(items)-1].offset, err)
 	}
-	r.partition.brokenTransactions = 0
-	return nil
+	if r.handlers.Err() == nil {
+		r.l.failedTransactions.Add(1)
+		r.l.transactionError.Store(&err)
+	}
+	return storeError{err}
+}
+
+// handleIn returns why tx must not commit, also as failure unless that is the store's fault.
+func (m *exactlyOnce) handleIn(tx *sql.Tx, r *run, items []item) (failure, _ error) {
+	if r.admitting.Err() != nil { // tx may have had to wait for a connection
+		return errPutOff, errPutOff
+	}
+	err := call(func() error { return m.handle(r.handlers, tx, recordsOf(items)) })
+	switch {
+	case err == nil:
+		return nil, r.part.Err() // nothing commits after a loss
+	case r.connectionBroke(tx, err):
+		return nil, err
+	}
+	return err, err
+}
+
+// commitsNothing reports whether the store works, and still holds from.
+func (m *exactlyOnce) commitsNothing(r *run, from int64, to offsetstore.Position) bool {
+	to.Offset, to.Epoch = from, r.l.store.position(r.Key).Epoch
+	return m.store.Transact(r.handlers, from, to, func(*sql.Tx) error { return nil }) == nil
 }
 
 // connectionBroke reports whether a handler failed through no fault of its own: its
