@@ -20,17 +20,32 @@ import (
 //
 // A partition that is assigned already must be revoked or lost first.
 func (c *Checkpointer) Assign(ctx context.Context, topic string, partition int32, log BoundsFunc) (*Partition, error) {
-	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, false)
+	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, ifMissing{})
 }
 
 // AssignNew is Assign for a partition that was created while the consumer ran.
 // With nothing stored it starts at its beginning, whatever OnMissing says: all
 // its records came after the consumer's start.
 func (c *Checkpointer) AssignNew(ctx context.Context, topic string, partition int32, log BoundsFunc) (*Partition, error) {
-	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, true)
+	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, ifMissing{isNew: true})
 }
 
-func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, isNew bool) (*Partition, error) {
+// AssignFrom is Assign for a consumer that has kept its positions elsewhere so far,
+// such as in Kafka. With nothing stored it calls fallback, checks that position as it
+// would a stored one, and saves it. OnMissing applies if fallback returns nil, nil.
+func (c *Checkpointer) AssignFrom(ctx context.Context, topic string, partition int32, log BoundsFunc,
+	fallback func(context.Context) (*offsetstore.Position, error),
+) (*Partition, error) {
+	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, ifMissing{fallback: fallback})
+}
+
+// ifMissing is what comes before OnMissing.
+type ifMissing struct {
+	isNew    bool
+	fallback func(context.Context) (*offsetstore.Position, error)
+}
+
+func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, missing ifMissing) (*Partition, error) {
 	p := &Partition{c: c, key: k}
 	if log != nil && c.cfg.Monitor != nil {
 		p.log, log = log, p.askLog
@@ -47,7 +62,7 @@ func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, i
 			p.Lose()
 		}
 	}()
-	if err := p.start(ctx, log, isNew); err != nil {
+	if err := p.start(ctx, log, missing); err != nil {
 		return nil, err
 	}
 	assigned = true
@@ -130,17 +145,29 @@ func (p *Partition) read(ctx context.Context) (*offsetstore.Position, int64, err
 	return stored, token, err
 }
 
-func (p *Partition) start(ctx context.Context, log BoundsFunc, isNew bool) error {
+func (p *Partition) start(ctx context.Context, log BoundsFunc, missing ifMissing) error {
 	onMissing := p.c.cfg.OnMissing
-	if isNew {
+	if missing.isNew {
 		onMissing = Earliest
 	}
 	stored, token, err := p.read(ctx)
 	if err != nil {
 		return err
 	}
-	start, err := p.chooseStart(ctx, stored, log, onMissing)
+	earlier := stored
+	if stored == nil && missing.fallback != nil {
+		if earlier, err = missing.fallback(ctx); err == nil && earlier != nil {
+			err = valid.Value(earlier.Offset, earlier.TopicID, earlier.Metadata)
+		}
+		if err != nil {
+			return p.fail("assign", fmt.Errorf("nothing is stored, and the position to take over is unknown: %w", err))
+		}
+	}
+	start, err := p.chooseStart(ctx, earlier, log, onMissing)
 	if err != nil {
+		if earlier != stored {
+			err = fmt.Errorf("nothing is stored, so offset %d was to be taken over: %w", earlier.Offset, err)
+		}
 		return p.fail("assign", err)
 	}
 
@@ -167,20 +194,22 @@ func (p *Partition) start(ctx context.Context, log BoundsFunc, isNew bool) error
 	p.mu.Unlock()
 	if err == nil {
 		p.c.cfg.Logger.Debug("offsetstore: partition assigned", "topic", p.key.Topic, "partition", p.key.Partition,
-			"offset", start.Offset, "reason", whyStartAt(start, stored, isNew, onMissing))
+			"offset", start.Offset, "reason", whyStartAt(start, stored, earlier, missing.isNew, onMissing))
 	}
 	return p.fail("assign", err)
 }
 
-func whyStartAt(start offsetstore.Position, stored *offsetstore.Position, isNew bool, onMissing Reset) string {
+func whyStartAt(start offsetstore.Position, stored, earlier *offsetstore.Position, isNew bool, onMissing Reset) string {
 	switch {
+	case stored != earlier:
+		return fmt.Sprintf("nothing is stored, and offset %d was taken over", earlier.Offset)
 	case stored == nil && isNew:
 		return "the partition is new"
 	case stored == nil && onMissing == Latest:
 		return "nothing is stored, and OnMissing is Latest"
 	case stored == nil:
 		return "nothing is stored, and OnMissing is Earliest"
-	case stored.Offset != start.Offset || stored.TopicID != "" && !sameTopicID(stored.TopicID, start.TopicID):
+	case stored.Offset != start.Offset || isRecreated(stored.TopicID, start.TopicID):
 		return "the stored offset was reset by OnOutOfRange"
 	}
 	return "the stored offset"

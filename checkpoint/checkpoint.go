@@ -169,6 +169,22 @@ func (c *Checkpointer) Commit(ctx context.Context) error {
 	return c.flush(ctx, dirty...)
 }
 
+// Drain waits until every ticket that was given out is acked, and then commits. Call
+// it when the records have run out, since Close and Revoke do not wait for tickets.
+// If ctx ends first it commits nothing, and the error names a partition that held it up.
+func (c *Checkpointer) Drain(ctx context.Context) error {
+	parts := c.partitions()
+	for _, p := range parts {
+		if err := p.drain(ctx); err != nil {
+			return err
+		}
+	}
+	if _, err := c.changedPartitions(); err != nil {
+		return err // Close has dropped the tickets
+	}
+	return c.flush(ctx, parts...)
+}
+
 func (c *Checkpointer) changedPartitions() ([]*Partition, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -234,7 +250,7 @@ func isPermanent(err error) bool {
 }
 
 // Close ends every partition and commits what was acked. It does not wait for
-// tickets, and leaves the store open. If ctx is already cancelled it still tries
+// tickets, as Drain does, and leaves the store open. If ctx is already cancelled it still tries
 // the commit, for 5 s. A second Close does nothing.
 func (c *Checkpointer) Close(ctx context.Context) error {
 	ctx, cancel := forLastCommit(ctx)

@@ -107,6 +107,12 @@ func (p *Partition) SetMetadata(metadata string) error {
 	if err := cmp.Or(p.ended, valid.Value(0, "", metadata)); err != nil {
 		return p.fail("set metadata of", err)
 	}
+	p.setMetadata(metadata)
+	return nil
+}
+
+// setMetadata needs p.mu.
+func (p *Partition) setMetadata(metadata string) {
 	last := p.window.tail - 1
 	switch n := len(p.notes); {
 	case p.window.len() == 0 || p.c.cfg.AtMostOnce:
@@ -117,7 +123,6 @@ func (p *Partition) SetMetadata(metadata string) error {
 	default:
 		p.notes = append(p.notes, note{last, metadata})
 	}
-	return nil
 }
 
 // Err returns nil while the partition is assigned, and then an error that wraps

@@ -3,11 +3,9 @@ package checkpoint
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
@@ -32,7 +30,7 @@ type Bounds struct {
 	// the log cannot tell it, and Latest then fails.
 	Start, End int64
 
-	TopicID string // "" when unknown
+	TopicID string // "" when unknown; it is stored as [CanonicalTopicID] spells it
 
 	// Epochs tells the offset after the last record that the log holds from a leader
 	// epoch or an earlier one, or a negative number if it cannot. nil leaves a
@@ -44,14 +42,6 @@ type Bounds struct {
 
 // BoundsFunc asks the log for its current bounds.
 type BoundsFunc func(context.Context) (Bounds, error)
-
-// FormatTopicID spells an ID as Kafka's own tools do. The zero ID is "".
-func FormatTopicID(id [16]byte) string {
-	if id == [16]byte{} {
-		return ""
-	}
-	return base64.RawURLEncoding.EncodeToString(id[:])
-}
 
 // secondLook is the time that a broker with an outdated answer gets to catch up.
 const secondLook = 500 * time.Millisecond
@@ -137,6 +127,7 @@ func examine(ctx context.Context, stored *offsetstore.Position, log BoundsFunc) 
 		if f.End < f.Start || valid.Value(f.Start, f.TopicID, "") != nil {
 			return f, fmt.Errorf("%w: offsets %d to %d, topic ID %.200q", offsetstore.ErrInvalid, f.Start, f.End, f.TopicID)
 		}
+		f.TopicID = CanonicalTopicID(f.TopicID)
 	}
 	if stored == nil {
 		f.cause, f.details = ErrNoOffset, "; save the offset to start from, or set OnMissing to Earliest or Latest"
@@ -147,7 +138,7 @@ func examine(ctx context.Context, stored *offsetstore.Position, log BoundsFunc) 
 	}
 
 	const wayOut = "; save the offset to resume from, or set OnOutOfRange to Earliest or Latest"
-	if stored.TopicID != "" && f.TopicID != "" && !sameTopicID(stored.TopicID, f.TopicID) {
+	if isRecreated(stored.TopicID, f.TopicID) {
 		f.cause = ErrTopicRecreated
 		f.details = fmt.Sprintf(": offset %d was stored for topic ID %s, and the topic is now %s, which runs %s"+wayOut,
 			stored.Offset, stored.TopicID, f.TopicID, f.extent())
@@ -182,19 +173,4 @@ func (b Bounds) extent() string {
 		return fmt.Sprintf("from %d on", b.Start)
 	}
 	return fmt.Sprintf("from %d to %d", b.Start, b.End)
-}
-
-var toURLAlphabet = strings.NewReplacer("+", "-", "/", "_")
-
-// sameTopicID also takes two spellings of a Kafka ID for one: clients print it in
-// either base64 alphabet, padded or not.
-func sameTopicID(a, b string) bool {
-	plain := func(id string) string {
-		raw, err := base64.RawURLEncoding.Strict().DecodeString(toURLAlphabet.Replace(strings.TrimSuffix(id, "==")))
-		if err != nil || len(raw) != 16 {
-			return id
-		}
-		return base64.RawURLEncoding.EncodeToString(raw)
-	}
-	return a == b || plain(a) == plain(b)
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
 // Ticket stands for one tracked record. The zero Ticket stands for none.
@@ -18,14 +19,24 @@ type Ticket struct {
 var errOvertaken = fmt.Errorf("%w at this offset: a Seek came in between; read on from Next", ErrRevoked)
 
 // Track notes that the record at offset is about to be handled. Offsets must
-// rise, and may have gaps. It waits while MaxInFlight records are in flight.
-// Under AtMostOnce it returns once offset+1 is durable; after an error the
-// record must not be handled.
+// rise, and may have gaps. It waits while MaxInFlight records are in flight, and
+// fails once ctx has ended. Under AtMostOnce it returns once offset+1 is durable.
+// After an error the record must not be handled.
 func (p *Partition) Track(ctx context.Context, offset int64) (Ticket, error) {
 	if offset == math.MaxInt64 {
 		return Ticket{}, p.fail("track", fmt.Errorf("%w: offset %d has no next", offsetstore.ErrInvalid, offset))
 	}
 	return p.begin(ctx, "track", offset, offset+1)
+}
+
+// TrackRange is Track with one ticket for the offsets from first up to, and without,
+// next: a batch, or the bytes of a line where offsets count bytes. The position
+// never rests inside the range.
+func (p *Partition) TrackRange(ctx context.Context, first, next int64) (Ticket, error) {
+	if next <= first {
+		return Ticket{}, p.fail("track", fmt.Errorf("%w: the range from %d to %d is empty", offsetstore.ErrInvalid, first, next))
+	}
+	return p.begin(ctx, "track", first, next)
 }
 
 // Ack says that the record is handled. Acks may come in any order and from any
@@ -46,10 +57,16 @@ func (t Ticket) ack() (counted bool) {
 		}
 	}
 	p.mu.Unlock()
-	if every := uint64(p.c.cfg.Records); counted && every > 0 && p.c.acks.Add(1)%every == 0 {
-		signal(p.c.due)
+	if counted {
+		p.c.countAck()
 	}
 	return counted
+}
+
+func (c *Checkpointer) countAck() {
+	if every := uint64(c.cfg.Records); every > 0 && c.acks.Add(1)%every == 0 {
+		signal(c.due)
+	}
 }
 
 func (p *Partition) slide() {
@@ -80,9 +97,6 @@ func (p *Partition) Process(ctx context.Context, next int64, handle func() error
 	if handle == nil {
 		return p.fail("process", fmt.Errorf("%w: the handler is nil", offsetstore.ErrInvalid))
 	}
-	if err := ctx.Err(); err != nil {
-		return p.fail("process", err)
-	}
 	ticket, err := p.begin(ctx, "process", next, next)
 	if err != nil {
 		return err
@@ -110,18 +124,42 @@ func (p *Partition) Advance(next int64) error {
 	if err := cmp.Or(p.ended, p.checkRedo(next)); err != nil || next <= p.frontier {
 		return p.fail("advance", err)
 	}
+	p.advance(next)
+	return nil
+}
+
+// Mark is Advance and SetMetadata in one step, for a loop that handles records in
+// order and needs no tickets: all before next is handled. It counts as one ack, and
+// never waits. A next that is not ahead changes nothing.
+func (p *Partition) Mark(next int64, metadata string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := cmp.Or(p.ended, p.checkRedo(next), valid.Value(0, "", metadata)); err != nil || next <= p.frontier {
+		return p.fail("mark", err)
+	}
+	p.advance(next)
+	p.setMetadata(metadata)
+	p.handled++
+	p.c.countAck()
+	return nil
+}
+
+// advance needs p.mu.
+func (p *Partition) advance(next int64) {
 	p.frontier = next
 	if p.window.len() > 0 && !p.c.cfg.AtMostOnce {
 		p.window.at(p.window.tail - 1).next = next
-		return nil
+		return
 	}
 	p.acked.offset = next
 	p.changed()
-	return nil
 }
 
 // begin adds a step that leads to next. first must not be behind the frontier.
 func (p *Partition) begin(ctx context.Context, op string, first, next int64) (Ticket, error) {
+	if err := ctx.Err(); err != nil {
+		return Ticket{}, p.fail(op, err)
+	}
 	p.mu.Lock()
 	if p.ended != nil || first < p.frontier || p.frontier < p.redo || p.window.len() >= p.c.cfg.MaxInFlight {
 		if err := p.admit(ctx, first, next); err != nil {
@@ -181,19 +219,38 @@ func (p *Partition) admit(ctx context.Context, first, next int64) error {
 		if err := p.checkRedo(next); err != nil || p.window.len() < p.c.cfg.MaxInFlight {
 			return err
 		}
-		if p.room == nil {
-			p.room = make(chan struct{})
-		}
-		room := p.room
-		p.mu.Unlock()
-		select {
-		case <-room:
-			p.mu.Lock()
-		case <-ctx.Done():
-			p.mu.Lock()
-			return ctx.Err()
+		if err := p.awaitRoom(ctx); err != nil {
+			return err
 		}
 	}
+}
+
+// awaitRoom waits until the window shrinks. It lets go of p.mu meanwhile.
+func (p *Partition) awaitRoom(ctx context.Context) error {
+	if p.room == nil {
+		p.room = make(chan struct{})
+	}
+	room := p.room
+	p.mu.Unlock()
+	defer p.mu.Lock()
+	select {
+	case <-room:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// drain waits for the steps that are in the window.
+func (p *Partition) drain(ctx context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for tail := p.window.tail; p.window.head < min(tail, p.window.tail); {
+		if ctx.Err() != nil {
+			return p.fail("drain", fmt.Errorf("a ticket is not acked, so the position stays at %d: %w", p.acked.offset, context.Cause(ctx)))
+		}
+		_ = p.awaitRoom(ctx) // the next round looks at ctx
+	}
+	return nil
 }
 
 func (p *Partition) checkRedo(next int64) error {

@@ -238,7 +238,7 @@ func (l logs) status(p offsetstore.Position) string {
 	switch log, exists := l[keyOf(p)]; {
 	case !exists:
 		return statusGone
-	case p.TopicID != "" && log.topicID != "" && p.TopicID != log.topicID:
+	case isOtherTopic(p.TopicID, log.topicID):
 		return statusRecreated
 	case p.Offset < log.start || p.Offset > log.end || isCut:
 		return statusOutOfRange
@@ -254,4 +254,10 @@ func (l logs) partitions(topic string) (keys []key) {
 		}
 		keys = append(keys, k)
 	}
+}
+
+// isOtherTopic reports whether both topic IDs are known, and differ in more than their spelling.
+func isOtherTopic(a, b string) bool {
+	a, b = checkpoint.CanonicalTopicID(a), checkpoint.CanonicalTopicID(b)
+	return a != "" && b != "" && a != b
 }

@@ -190,7 +190,7 @@ func (r *resetter) plan(ctx context.Context, s store) (positions []offsetstore.P
 func (r *resetter) epochFor(p offsetstore.Position) offsetstore.Epoch {
 	for _, from := range []offsetstore.Position{r.file[keyOf(p)], r.old.positions[keyOf(p)]} {
 		_, isCut := r.logs.cut(from)
-		sameTopic := from.TopicID == "" || from.TopicID == p.TopicID
+		sameTopic := !isOtherTopic(from.TopicID, p.TopicID)
 		if from.Epoch.Offset == p.Offset && sameTopic && !isCut {
 			return from.Epoch
 		}

@@ -203,7 +203,7 @@ func (l *loop) findMet(ends map[Key]*end) (sum int64, _ error) {
 	for _, p := range positions {
 		switch at := ends[KeyOf(p)]; {
 		case at == nil:
-		case p.Offset < at.offset || differ(p.TopicID, at.topicID):
+		case p.Offset < at.offset || differ(checkpoint.CanonicalTopicID(p.TopicID), at.topicID):
 			sum += p.Offset
 		default:
 			checks.Go(func() {

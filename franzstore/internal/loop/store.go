@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 // rememberingStore adds what a store drops, as one from Adapt does, to what it
@@ -49,6 +50,7 @@ func (s *rememberingStore) complete(stored *offsetstore.Position) *offsetstore.P
 		return nil
 	}
 	p := *stored
+	p.TopicID = checkpoint.CanonicalTopicID(p.TopicID) // an own loop may have stored its client's spelling
 	last := s.position(KeyOf(p))
 	// In a shared store, a position without an ID is an operator's, and meant so.
 	if s.claimer == nil {
