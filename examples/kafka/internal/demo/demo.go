@@ -19,6 +19,7 @@ type Topic struct {
 	Name    string
 	Brokers []string
 
+	orders int
 	client *kgo.Client
 	broker *kfake.Cluster
 }
@@ -48,14 +49,23 @@ func NewTopic(ctx context.Context, brokers string, n int) (_ *Topic, err error) 
 		return nil, fmt.Errorf("create topic %s on %v: %w", name, t.Brokers, err)
 	}
 	t.Name = name
-	records := make([]*kgo.Record, n)
-	for i := range records {
-		records[i] = &kgo.Record{Topic: name, Partition: int32(i % 2), Value: fmt.Append(nil, "order-", i+1)}
-	}
-	if err := t.client.ProduceSync(ctx, records...).FirstErr(); err != nil {
-		return nil, fmt.Errorf("produce to %s: %w", name, err)
+	if err := t.produce(ctx, n); err != nil {
+		return nil, err
 	}
 	return t, nil
+}
+
+// produce adds the next n orders.
+func (t *Topic) produce(ctx context.Context, n int) error {
+	records := make([]*kgo.Record, n)
+	for i := range records {
+		records[i] = &kgo.Record{Topic: t.Name, Partition: int32(t.orders % 2), Value: fmt.Append(nil, "order-", t.orders+1)}
+		t.orders++
+	}
+	if err := t.client.ProduceSync(ctx, records...).FirstErr(); err != nil {
+		return fmt.Errorf("produce to %s: %w", t.Name, err)
+	}
+	return nil
 }
 
 // Close deletes the topic, and stops the broker if it is ours.
