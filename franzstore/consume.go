@@ -38,6 +38,8 @@ type Config struct {
 	// Group shares the partitions among the members of a Kafka consumer group.
 	// The positions stay in the store, which all members must share and which
 	// must be an [offsetstore.Claimer]. With "" this consumer reads them all.
+	// Offsets that the group has in Kafka are not used, and get a warning where
+	// nothing is stored.
 	Group string
 
 	// SingleMember states that Group never has a second member, not even during
@@ -169,5 +171,7 @@ func (cfg Config) run(ctx context.Context, store offsetstore.Store, delivery loo
 	if names := kafka.WithoutEffect(cfg.Client); len(names) > 0 {
 		cmp.Or(cfg.Checkpoint.Logger, slog.Default()).Warn("offsetstore: these options in Client have no effect", "options", strings.Join(names, ", "))
 	}
-	return loop.Run(ctx, store, cfg.forLoop(), src, delivery)
+	forLoop := cfg.forLoop()
+	forLoop.KafkaOffsets = (&Store{client: src.Client(), cluster: src.Cluster, group: cfg.Group}).List
+	return loop.Run(ctx, store, forLoop, src, delivery)
 }

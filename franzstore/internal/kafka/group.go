@@ -46,7 +46,7 @@ func (c *coordinator) Join(group string, topics []string, to loop.Listener) (lea
 	life, end := context.WithCancel(context.Background())
 	m.listed.life, m.listed.send = life, m.findListed
 	tell := func(event func([]loop.Key)) func(context.Context, *kgo.Client, map[string][]int32) {
-		return func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) { event(keysOf(partitions)) }
+		return func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) { event(KeysOf(partitions)) }
 	}
 	// The group's leader notices added partitions only when it looks.
 	looking := []kgo.Opt{kgo.MetadataMinAge(250 * time.Millisecond), kgo.MetadataMaxAge(5 * time.Second)}
@@ -92,7 +92,8 @@ func (h memberHooks) OnNewClient(client *kgo.Client) {
 
 func (h memberHooks) OnGroupManageError(err error) { h.member.to.Failed(classify(err)) }
 
-func keysOf(partitions map[string][]int32) (keys []loop.Key) {
+// KeysOf lists the partitions that a callback of the client is given.
+func KeysOf(partitions map[string][]int32) (keys []loop.Key) {
 	for topic, numbers := range partitions {
 		for _, partition := range numbers {
 			keys = append(keys, loop.Key{Topic: topic, Partition: partition})

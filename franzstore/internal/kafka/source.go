@@ -116,6 +116,9 @@ func origin(opt kgo.Opt) string {
 	return fmt.Sprint(file, ":", line)
 }
 
+// Client returns the client that fetches.
+func (s *Source) Client() *kgo.Client { return s.Cluster.client }
+
 // Close is called once the loop has returned.
 func (s *Source) Close() { s.Cluster.client.Close() }
 

@@ -104,7 +104,7 @@ func (l *loop) storeStart(ctx context.Context, key Key, assign assignFunc) bool 
 	case err == nil:
 		part.Lose()
 	case l.ctx.Err() != nil, errors.Is(err, offsetstore.ErrFenced): // another member is at it
-	case isPermanent(err):
+	case IsPermanent(err):
 		l.fail(err)
 	default:
 		l.log.warn("under Latest, other partitions wait for this one's first position; still trying", key.Topic, fmt.Errorf("partition %d: %w", key.Partition, err))

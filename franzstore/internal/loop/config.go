@@ -28,6 +28,9 @@ type Config struct {
 	OnFailure    func(ctx context.Context, r *kgo.Record, err error) error
 	StopAtEnd    bool
 	DrainTimeout time.Duration
+
+	// KafkaOffsets lists Group's own offsets, for a warning. It may be nil.
+	KafkaOffsets func(context.Context) ([]offsetstore.Position, error)
 }
 
 // Check reports a mistake in the configuration, before any client is made.
@@ -51,8 +54,7 @@ func (cfg Config) Check(store offsetstore.Store) error {
 	case cfg.Checkpoint.MaxInFlight > 0 && cfg.BatchSize > cfg.Checkpoint.MaxInFlight:
 		return Invalid(fmt.Sprintf("BatchSize %d is more than Checkpoint.MaxInFlight %d allows", cfg.BatchSize, cfg.Checkpoint.MaxInFlight))
 	case cfg.Group != "" && !fences && !cfg.SingleMember:
-		return Invalid(fmt.Sprintf("group %q needs a store that all members share and that fences old owners (an offsetstore.Claimer, such as sqlstore), "+
-			"or records are skipped and repeated when partitions move; set SingleMember if the group never has a second member", cfg.Group))
+		return NeedsClaimer(fmt.Sprintf("group %q", cfg.Group))
 	}
 	for _, topic := range cfg.Topics {
 		if err := (offsetstore.Position{Topic: topic}).Validate(); err != nil {
@@ -60,6 +62,12 @@ func (cfg Config) Check(store offsetstore.Store) error {
 		}
 	}
 	return nil
+}
+
+// NeedsClaimer is the error for a group on a store that cannot fence.
+func NeedsClaimer(group string) error {
+	return Invalid(group + " needs a store that all members share and that fences old owners (an offsetstore.Claimer, such as sqlstore), " +
+		"or records are skipped and repeated when partitions move; set SingleMember if the group never has a second member")
 }
 
 // chunk is how many records a partition has in hand at once, unless BatchSize says.

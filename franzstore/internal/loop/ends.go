@@ -73,7 +73,7 @@ func (l *loop) askForEnd(key Key, at *end) {
 			at.offset, at.topicID = bounds.End, bounds.TopicID
 			close(at.known)
 			return
-		case isPermanent(err):
+		case IsPermanent(err):
 			l.fail(key.Wrap("find the end of", err))
 		case pause.pause == longestPause && l.ctx.Err() == nil:
 			l.log.warn("StopAtEnd needs the end of a partition; still asking", key.Topic, fmt.Errorf("partition %d: %w", key.Partition, err))

@@ -16,6 +16,7 @@ func (l *loop) join() (leave func()) {
 	if l.topics.awaitAnswer(l.ctx) != nil {
 		return func() {}
 	}
+	l.warnOfKafkaOffsets()
 	if l.needsAnchors() {
 		l.tasks.Go(l.keepAnchors)
 		l.awaitAnchors()
@@ -33,6 +34,38 @@ func (l *loop) join() (leave func()) {
 		l.tasks.Go(func() { l.followPattern(topics) })
 	}
 	return leave
+}
+
+// warnOfKafkaOffsets is for a group that has kept its positions in Kafka so far. It
+// comes before the join, while the store still shows what is missing.
+func (l *loop) warnOfKafkaOffsets() {
+	if l.cfg.KafkaOffsets == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(l.ctx, grace)
+	defer cancel()
+	inKafka, _ := l.cfg.KafkaOffsets(ctx) // the join meets the same errors
+	if len(inKafka) == 0 {
+		return
+	}
+	stored := map[Key]bool{}
+	listed, _ := l.store.List(ctx) // it only saves reads
+	for _, p := range listed {
+		stored[KeyOf(p)] = true
+	}
+	topics := l.topics.wanted()
+	ignored := slices.DeleteFunc(inKafka, func(p offsetstore.Position) bool {
+		if stored[KeyOf(p)] || !slices.Contains(topics, p.Topic) {
+			return true
+		}
+		found, err := l.store.Store.Get(ctx, p.Topic, p.Partition)
+		return found != nil || err != nil
+	})
+	if len(ignored) > 0 {
+		l.log.logger.Warn("offsetstore: the group has offsets in Kafka for partitions with nothing stored; they are ignored, and OnMissing applies. "+
+			"To start from them, stop the group and run `offsetstore copy` from Kafka to the store",
+			"group", l.cfg.Group, "partitions", len(ignored), "topic", ignored[0].Topic, "partition", ignored[0].Partition, "offset", ignored[0].Offset)
+	}
 }
 
 // followPattern keeps the member's topics the same as the loop's.

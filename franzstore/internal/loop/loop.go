@@ -186,7 +186,7 @@ func (l *loop) committed(positions []offsetstore.Position, err error) {
 				r.interrupt(r.part.Err())
 			}
 		}
-	case isPermanent(err) && l.ctx.Err() == nil:
+	case IsPermanent(err) && l.ctx.Err() == nil:
 		l.fail(err)
 	}
 	if tell := l.cfg.Checkpoint.OnCommit; tell != nil {
@@ -194,8 +194,8 @@ func (l *loop) committed(positions []offsetstore.Position, err error) {
 	}
 }
 
-// isPermanent reports whether err needs a person, rather than another try.
-func isPermanent(err error) bool {
+// IsPermanent reports whether err needs a person, rather than another try.
+func IsPermanent(err error) bool {
 	return err != nil && (errors.As(err, new(Fatal)) || slices.ContainsFunc([]error{
 		offsetstore.ErrInvalid, offsetstore.ErrCorrupt, offsetstore.ErrReadOnly, offsetstore.ErrClosed, offsetstore.ErrBroken,
 		checkpoint.ErrNoOffset, checkpoint.ErrOutOfRange, checkpoint.ErrTopicRecreated, checkpoint.ErrRecordsLost,

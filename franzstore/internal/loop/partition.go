@@ -120,13 +120,13 @@ func (l *loop) repeatRuns(p *partition, atStart bool, tried func()) {
 		case errors.Is(err, checkpoint.ErrRecordsLost):
 			l.fail(err)
 			return
-		case l.ctx.Err() != nil, p.untilLost.Err() != nil && !isPermanent(err):
+		case l.ctx.Err() != nil, p.untilLost.Err() != nil && !IsPermanent(err):
 			return
 		case errors.Is(err, errRedeliver):
 		case fenced && l.cfg.Group != "":
 			storeDown = time.Time{}
 			l.log.warn("another member or an operator wrote a position; resuming from the store if the partition is still ours", p.Topic, err)
-		case fenced, isPermanent(err), storeFailed && (first && atStart && !assigned || time.Since(storeDown) > l.patience):
+		case fenced, IsPermanent(err), storeFailed && (first && atStart && !assigned || time.Since(storeDown) > l.patience):
 			l.fail(err)
 			return
 		case storeFailed:
@@ -222,13 +222,13 @@ func (l *loop) endRun(p *partition, r *run, cause error) error {
 	defer p.run.Store(nil)
 	err := l.letGo(r)
 	if failure := withoutFenced(err); failure != nil {
-		if isPermanent(cause) && !errors.Is(cause, checkpoint.ErrRecordsLost) {
+		if IsPermanent(cause) && !errors.Is(cause, checkpoint.ErrRecordsLost) {
 			l.fail(cause)
 		}
 		l.failCommit(failure) // it has been tried for long enough
 		return cause
 	}
-	if isPermanent(cause) {
+	if IsPermanent(cause) {
 		return cause
 	}
 	return cmp.Or(err, cause)

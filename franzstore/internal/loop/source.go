@@ -77,7 +77,7 @@ type Fetch struct {
 
 // Coordinator is the consumer group protocol. Membership only says which
 // partitions are ours: records always come from the Fetcher, at the store's
-// offsets, and Kafka's own committed offsets are never read.
+// offsets, never at Kafka's own committed ones.
 type Coordinator interface {
 	// Join is a member of the group until leave is called. It rejoins by itself
 	// after errors, follows added partitions, and commits nothing.

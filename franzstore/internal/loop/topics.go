@@ -121,7 +121,7 @@ func (l *loop) watchTopics() {
 			if !answered && err != nil {
 				l.log.warn("stopped before the Kafka broker had answered", strings.Join(names, ","), err)
 			}
-		case isPermanent(err):
+		case IsPermanent(err):
 			l.fail(err)
 		case err != nil:
 			l.log.warn("cannot reach the Kafka broker; still trying", strings.Join(names, ","), err)

@@ -1,0 +1,179 @@
+package franzstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+)
+
+// MemberConfig configures a [Member].
+type MemberConfig struct {
+	// SingleMember states that the group never has a second member, not even during
+	// a deployment. Without it the store must be an [offsetstore.Claimer].
+	SingleMember bool
+
+	// Checkpoint sets the commit interval, the reset policies, the logger and the
+	// monitor. AtMostOnce is refused.
+	Checkpoint checkpoint.Config
+}
+
+// Member keeps the positions of a program that has its own client, group and
+// PollFetches loop. Make the client with [Member.Options], and give handled records
+// to [Member.Mark]. It is safe for concurrent use, and serves one client at a time.
+//
+// A partition starts at its stored position; with none, at the group's offset in
+// Kafka; and with neither, by OnMissing. One that cannot start, as with a position
+// that the log does not hold, is an error from PollFetches.
+type Member struct {
+	cp     *checkpoint.Checkpointer
+	logger *slog.Logger
+	client atomic.Pointer[kgo.Client]
+	latest atomic.Pointer[assignment] // of the last record fetched, which saves a lookup
+
+	mu       sync.Mutex
+	assigned map[loop.Key]*assignment
+	untold   error // a write that failed where no caller was waiting
+}
+
+// assignment is a partition from one claim until the client gives it up.
+type assignment struct {
+	loop.Key
+	part  *checkpoint.Partition
+	stamp context.Context // carries this assignment, for its records
+	over  atomic.Bool
+}
+
+// NewMember returns a Member, which must be closed. It leaves the store open.
+func NewMember(store offsetstore.Store, cfg MemberConfig) (*Member, error) {
+	_, fences := store.(offsetstore.Claimer)
+	switch {
+	case store != nil && !fences && !cfg.SingleMember:
+		return nil, loop.NeedsClaimer("a group")
+	case cfg.Checkpoint.AtMostOnce:
+		return nil, loop.Invalid("AtMostOnce needs Consume; or Commit each batch before handling it")
+	}
+	m := &Member{logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default()), assigned: map[loop.Key]*assignment{}}
+	tell := cfg.Checkpoint.OnCommit
+	cfg.Checkpoint.OnCommit = func(positions []offsetstore.Position, err error) {
+		if loop.IsPermanent(err) {
+			m.keep(err)
+		}
+		if tell != nil {
+			tell(positions, err)
+		}
+	}
+	var err error
+	if m.cp, err = checkpoint.New(store, cfg.Checkpoint); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// Mark says that the records are handled, and so is all before them in their
+// partitions. It does not wait: the positions are stored at the next interval, and
+// when a partition is revoked. A record whose partition was revoked since its fetch
+// is passed over, and comes again to the next owner.
+//
+// After an error, close the client. Either someone else has claimed a partition or
+// changed its position ([offsetstore.ErrFenced]), or a commit was given up.
+func (m *Member) Mark(records ...*kgo.Record) error {
+	var failure error
+	for i, r := range records {
+		if i+1 < len(records) && isFollowedBy(r, records[i+1]) {
+			continue
+		}
+		a := m.assignmentOf(r)
+		if a == nil {
+			continue
+		}
+		a.part.NoteEpoch(r.Offset, r.LeaderEpoch)
+		if err := a.part.Mark(r.Offset+1, a.part.Metadata()); err != nil && !a.over.Load() {
+			failure = cmp.Or(failure, err)
+		}
+	}
+	return m.withUntold(failure)
+}
+
+func isFollowedBy(r, next *kgo.Record) bool {
+	return r.Partition == next.Partition && r.Offset < next.Offset && r.Topic == next.Topic
+}
+
+// Commit marks the records, if any, and returns once all that is marked is durable.
+// If only the write fails, it is tried again in the background.
+func (m *Member) Commit(ctx context.Context, records ...*kgo.Record) error {
+	return loop.Join([]error{m.Mark(records...), m.cp.Commit(ctx)})
+}
+
+// Close commits what is marked, also if ctx is already cancelled, and returns any
+// failure that no call has yet. Close the client first, so that marks from its last
+// OnPartitionsRevoked count.
+func (m *Member) Close(ctx context.Context) error {
+	return m.withUntold(m.cp.Close(ctx))
+}
+
+func (m *Member) keep(err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.untold = cmp.Or(m.untold, err)
+}
+
+func (m *Member) withUntold(err error) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	untold := m.untold
+	m.untold = nil
+	if untold == nil || errors.Is(err, untold) {
+		return err
+	}
+	return loop.Join([]error{fmt.Errorf("an earlier commit: %w", untold), err})
+}
+
+type assignmentKey struct{}
+
+// assignmentOf returns the assignment under which r was fetched, or the current one
+// for a record that the program has made up. It may be nil.
+func (m *Member) assignmentOf(r *kgo.Record) *assignment {
+	if r.Context != nil {
+		if a, stamped := r.Context.Value(assignmentKey{}).(*assignment); stamped && (a == nil || a.Key == loop.Key{Topic: r.Topic, Partition: r.Partition}) {
+			return a
+		}
+	}
+	return m.current(r)
+}
+
+func (m *Member) current(r *kgo.Record) *assignment {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.assigned[loop.Key{Topic: r.Topic, Partition: r.Partition}]
+}
+
+// memberHooks keeps the hooks out of Member's methods.
+type memberHooks struct{ m *Member }
+
+// OnNewClient comes before any callback, which the return of NewClient may not.
+func (h memberHooks) OnNewClient(client *kgo.Client) { h.m.client.Store(client) }
+
+// OnFetchRecordBuffered stamps a record with its assignment. By the time that it is
+// marked, the partition may be ours again, at a position that an operator has moved back.
+func (h memberHooks) OnFetchRecordBuffered(r *kgo.Record) {
+	a := h.m.latest.Load()
+	if a == nil || a.Partition != r.Partition || a.Topic != r.Topic || a.over.Load() {
+		a = h.m.current(r)
+		h.m.latest.Store(a)
+	}
+	if a != nil && r.Context == nil {
+		r.Context = a.stamp
+		return
+	}
+	r.Context = context.WithValue(cmp.Or(r.Context, context.Background()), assignmentKey{}, a)
+}
