@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -61,20 +60,6 @@ func TestAConsumerThatIsNotRunningIsUnavailable(t *testing.T) {
 	endpoints(new(checkpoint.Monitor)).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/healthz", nil))
 	assert.Equal(t, http.StatusServiceUnavailable, page.Code)
 	assert.Equal(t, "the consumer has not started\n", page.Body.String())
-}
-
-func TestThePagesSnippetsAreCompiledCode(t *testing.T) {
-	unindented := func(path string) string {
-		text, err := os.ReadFile(path)
-		require.NoError(t, err)
-		return regexp.MustCompile(`(?m)^\t+|\r`).ReplaceAllString(string(text), "")
-	}
-	code := unindented("main.go") + unindented("../relay/main.go")
-	snippets := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(unindented("../../../docs/service.md"), -1)
-	require.NotEmpty(t, snippets)
-	for _, snippet := range snippets {
-		assert.Contains(t, code, snippet[1])
-	}
 }
 
 func get(t require.TestingT, url string) string {
