@@ -1,0 +1,134 @@
+package saramastore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
+)
+
+// session is one generation of the group, with a Checkpointer of its own. It is the
+// ConsumerGroupSession that the program's handler sees.
+type session struct {
+	w            *wrapped
+	kafka        sarama.ConsumerGroupSession
+	checkpointer *checkpoint.Checkpointer
+	claims       map[string]map[int32]*claimed // complete before the handler runs
+	all          []*claimed
+
+	ctx    context.Context // ends with sarama's, or at a failure
+	cancel context.CancelCauseFunc
+	failed atomic.Pointer[error] // the first failure
+
+	setUp        bool        // the handler's Setup was called
+	endedByClaim atomic.Bool // a ConsumeClaim returned while sarama's session was alive
+	moving       sync.Mutex  // keeps the moves of sarama's own offsets apart
+}
+
+// claimed is one partition of a session.
+type claimed struct {
+	topic     string
+	partition int32
+	position  *checkpoint.Partition // nil until it is assigned
+	opened    atomic.Bool           // sarama has called ConsumeClaim
+
+	// sarama was put at start. If a ResetOffset comes before it opens the claim, it
+	// starts as far back as rewound. Both are under session.moving.
+	start, rewound int64
+}
+
+func (c *claimed) wrapError(op string, err error) error {
+	return &offsetstore.Error{Op: op, Topic: c.topic, Partition: c.partition, Err: err}
+}
+
+func newSession(w *wrapped, kafka sarama.ConsumerGroupSession) (*session, error) {
+	s := &session{w: w, kafka: kafka, claims: map[string]map[int32]*claimed{}}
+	for topic, partitions := range kafka.Claims() {
+		s.claims[topic] = map[int32]*claimed{}
+		for _, partition := range partitions {
+			c := &claimed{topic: topic, partition: partition}
+			s.claims[topic][partition] = c
+			s.all = append(s.all, c)
+		}
+	}
+	cfg := w.cfg.Checkpoint
+	cfg.OnCommit = s.onCommit
+	var err error
+	if s.checkpointer, err = checkpoint.New(w.store, cfg); err != nil {
+		return nil, err
+	}
+	s.ctx, s.cancel = context.WithCancelCause(kafka.Context())
+	return s, nil
+}
+
+// onCommit is how the session learns of the writes in the background.
+func (s *session) onCommit(positions []offsetstore.Position, err error) {
+	if isPermanent(err) {
+		s.fail(err)
+	}
+	if tell := s.w.cfg.Checkpoint.OnCommit; tell != nil {
+		tell(positions, err)
+	}
+}
+
+// fail ends the session, for Cleanup to return err.
+func (s *session) fail(err error) {
+	s.failed.CompareAndSwap(nil, &err)
+	s.cancel(err)
+}
+
+func (s *session) failure() error {
+	if err := s.failed.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// isPermanent reports whether what failed with err would fail again.
+func isPermanent(err error) bool {
+	return slices.ContainsFunc([]error{
+		offsetstore.ErrFenced, offsetstore.ErrInvalid, offsetstore.ErrCorrupt, offsetstore.ErrReadOnly, offsetstore.ErrClosed, offsetstore.ErrBroken,
+		checkpoint.ErrNoOffset, checkpoint.ErrOutOfRange, checkpoint.ErrTopicRecreated,
+		sarama.ErrClosedClient, sarama.ErrTopicAuthorizationFailed, sarama.ErrGroupAuthorizationFailed,
+	}, func(target error) bool { return errors.Is(err, target) })
+}
+
+// lastChance is how long the last commit may hold up anything but a rebalance.
+const lastChance = 5 * time.Second
+
+// end commits after the handler's Cleanup, which may still mark.
+func (s *session) end() error {
+	defer s.cancel(nil)
+	var cleanup error
+	if s.setUp {
+		cleanup = s.w.handler.Cleanup(s)
+	}
+	failure := s.failure() // Revoke reports its own
+
+	// The group waits for this member until its rebalance timeout, and then moves on.
+	patience := s.w.client.Config().Consumer.Group.Rebalance.Timeout / 2
+	if !errors.Is(context.Cause(s.kafka.Context()), sarama.ErrRebalanceInProgress) {
+		patience = min(patience, lastChance)
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), patience)
+	defer cancel()
+	var assigned []*checkpoint.Partition
+	for _, c := range s.all {
+		if c.position != nil {
+			assigned = append(assigned, c.position)
+		}
+	}
+	err := s.checkpointer.Revoke(ctx, assigned...)
+	if err != nil {
+		err = fmt.Errorf("saramastore: the session's last commit: %w", err)
+	}
+	return errors.Join(failure, cleanup, err, s.checkpointer.Close(ctx))
+}
