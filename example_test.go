@@ -17,25 +17,38 @@ func Example() {
 	}
 	defer os.RemoveAll(dir)
 
-	store, err := offsetstore.NewFileStore(dir)
+	for range 2 {
+		if err := handleOne(dir); err != nil {
+			log.Fatal(err)
+		}
+	}
+	// Output:
+	// handling 0
+	// handling 1
+}
+
+// handleOne is one life of a consumer.
+func handleOne(dir string) error {
+	var record struct{ Offset int64 }
+	seek := func(offset int64) { record.Offset = offset }
+	handle := func(r struct{ Offset int64 }) { fmt.Println("handling", r.Offset) }
+
+	store, err := offsetstore.NewFileStore(dir, offsetstore.Exclusive()) // a second copy of the program is refused
 	if err != nil {
-		log.Fatal(err)
+		return err
 	}
 	defer store.Close()
 
-	next, err := store.Load("orders", 0)
-	fmt.Println("first start:", next, err)
-
-	// Record 41 is handled, so 42 is the next to read.
-	if err := store.Save("orders", 0, 42); err != nil {
-		log.Fatal(err)
+	next, err := store.Load("orders", 0) // nil when nothing is stored
+	if err != nil {
+		return err // a damaged file is an error, never a guess
+	}
+	if next != nil {
+		seek(*next)
 	}
 
-	next, err = store.Load("orders", 0)
-	fmt.Println("resume at:", *next, err)
-	// Output:
-	// first start: <nil> <nil>
-	// resume at: 42 <nil>
+	handle(record)
+	return store.Save("orders", 0, record.Offset+1) // the next record to read
 }
 
 // consume is a program's own checkpoint logic. It saves after every third
@@ -103,4 +116,11 @@ func ExampleStore() {
 	// Output:
 	// orders 2 42 "invoice=1009"
 	// orders 10 7 ""
+}
+
+func ExampleEscapeTopic() {
+	topic, _ := offsetstore.EscapeTopic("/var/log/app.log")
+	name, _ := offsetstore.UnescapeTopic(topic)
+	fmt.Println(topic, name)
+	// Output: _2fvar_2flog_2fapp.log /var/log/app.log
 }

@@ -3,6 +3,7 @@ package main_test
 import (
 	"context"
 	"crypto/tls"
+	"encoding/base64"
 	"encoding/pem"
 	"fmt"
 	"net"
@@ -84,8 +85,10 @@ func hangup(ts *testscript.TestScript, _ []string) {
 }
 
 // topic NAME PARTITIONS [RECORDS [FIRST]] creates a topic, and then does as produce.
+// $KADM_ID is its ID as kadm spells it.
 func topic(ts *testscript.TestScript, args []string) {
 	ts.Check(current(ts).CreateTopic(args[0], int32(number(ts, args[1])), nil))
+	ts.Setenv("KADM_ID", base64.StdEncoding.EncodeToString(current(ts).TopicInfo(args[0]).TopicID[:]))
 	if len(args) > 2 {
 		produce(ts, append(args[:1:1], args[2:]...))
 	}

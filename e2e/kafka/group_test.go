@@ -46,7 +46,7 @@ func TestGroupRefusesAStoreThatCannotFenceUnlessThereIsOneMember(t *testing.T) {
 	})
 }
 
-func TestGroupNeitherReadsNorWritesKafkasOwnOffsets(t *testing.T) {
+func TestGroupNeitherUsesNorWritesKafkasOwnOffsets(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		s.seed(2, 10)
 		s.useGroup()
@@ -59,7 +59,13 @@ func TestGroupNeitherReadsNorWritesKafkasOwnOffsets(t *testing.T) {
 		assert.Equal(s, span(4, 10), r.offsets(1))
 		assert.Equal(s, []int64{7, 7}, s.broker.Committed(s.group, s.topic))
 		assert.Empty(s, s.broker.Group(s.group).Members, "a clean stop leaves the group")
-		assert.Empty(s, s.log.String(), "a healthy run warns of nothing")
+		warning := s.log.String()
+		assert.Regexp(s, "^[^\n]*offsetstore copy.* partitions=1 .*partition=0 offset=7\n$", warning)
+
+		r = s.start(nil)
+		r.untilSettled(1, 2)
+		r.stop()
+		assert.Equal(s, warning, s.log.String(), "with everything stored, a healthy run warns of nothing")
 	})
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -176,6 +177,17 @@ func TestOffsetWrittenByHand(t *testing.T) {
 	j.prints(0, "c\n")
 	require.NoError(t, os.WriteFile(j.offsetFile(), []byte("two\n"), 0o666))
 	j.fails("corrupt")
+}
+
+func TestAPositionThatTheFirstReleaseStoredIsResumed(t *testing.T) {
+	j := newJob(t, "a\nb\nc\n")
+	path, err := filepath.EvalSymlinks(j.path)
+	require.NoError(t, err)
+	dir := filepath.Join(j.dir, fmt.Sprintf("app_log-%.8x", sha256.Sum256([]byte(path))))
+	require.NoError(t, os.Mkdir(dir, 0o777))
+	stored := fmt.Sprintf("2\nmetadata=\"sha256:%x\"\n", sha256.Sum256([]byte("a\nb\n")))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "0.offset"), []byte(stored), 0o666))
+	j.prints(0, "c\n")
 }
 
 func TestEachFileHasItsOwnPosition(t *testing.T) {
