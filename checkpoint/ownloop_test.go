@@ -3,6 +3,7 @@ package checkpoint_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -133,9 +134,9 @@ func TestTheFallbackComesAfterTheStoreAndBeforeOnMissing(t *testing.T) {
 		"out of range, reset": {fallback: at(99), cfg: checkpoint.Config{OnOutOfRange: checkpoint.Latest}, want: 200},
 	} {
 		t.Run(name, func(t *testing.T) {
-			bubble(t, tc.cfg, func(t *testing.T, s *fakeStore, c *checkpoint.Checkpointer, p *checkpoint.Partition) {
-				p.Lose()
-				require.NoError(t, s.Delete(ctx, topic, 0))
+			synctest.Test(t, func(t *testing.T) {
+				s := newStore()
+				c := open(t, s, tc.cfg)
 				if tc.stored != nil {
 					require.NoError(t, s.Commit(ctx, *tc.stored))
 					s.take()

@@ -67,7 +67,7 @@ func run(ctx context.Context, brokers string, out io.Writer) (err error) {
 
 // consume is one life of the consumer.
 func consume(ctx context.Context, topic *demo.Topic, dir string, out io.Writer, handle func(context.Context, *kgo.Record) error) error {
-	store, err := offsetstore.NewFileStore(dir)
+	store, err := offsetstore.NewFileStore(dir, offsetstore.Exclusive())
 	if err != nil {
 		return err
 	}

@@ -47,7 +47,7 @@ func run(ctx context.Context, brokers string, out io.Writer) (err error) {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	store, err := offsetstore.NewFileStore(dir)
+	store, err := offsetstore.NewFileStore(dir, offsetstore.Exclusive())
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,9 @@
 // Sarama is a program with a sarama consumer group of its own, which keeps its
 // positions in a store by wrapping its handler.
+//
+//	go run ./examples/kafka/own/sarama [-brokers HOST:PORT,... [-topic TOPIC -group GROUP -store DIR|URL]]
+//
+// It needs nothing installed: without -brokers it starts a broker in its own process.
 package main
 
 import (
@@ -35,10 +39,9 @@ func consume(ctx context.Context, c demo.Consumer) error {
 	var handler sarama.ConsumerGroupHandler = orders{c.Handle, stop}
 
 	// This is all that the store adds.
-	handler = saramastore.Wrap(client, c.Store, saramastore.WrapConfig{
-		Group:        c.Group,
-		SingleMember: c.SingleMember,
-	}, handler)
+	store := c.Store
+	cfg := saramastore.WrapConfig{Group: c.Group, SingleMember: c.SingleMember}
+	handler = saramastore.Wrap(client, store, cfg, handler)
 
 	for ctx.Err() == nil { // each rebalance ends a call
 		// A stop while the member joins comes back as the context's own error.
