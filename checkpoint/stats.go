@@ -18,7 +18,7 @@ type Stats struct {
 	CommitTime time.Duration // spent in all those writes; a transaction's includes its handler
 
 	// Under Consume these count records and tries. In an own loop, Handled counts acked
-	// tickets and the batches of Process and Transact, and the others stay 0.
+	// tickets, marks and the batches of Process and Transact, and the others stay 0.
 	Handled int64 // records whose handler returned nil
 	Retries int64 // failed tries for which Retry chose another
 	Failed  int64 // records that reached OnFailure, and failures that stopped the consumer

@@ -99,7 +99,7 @@ func askMetadata(client sarama.Client, topic string) (*sarama.MetadataResponse, 
 			brokers = append(brokers, seed)
 		}
 	}
-	var err error = sarama.ErrOutOfBrokers
+	err := sarama.ErrOutOfBrokers
 	for _, i := range rand.Perm(len(brokers)) {
 		broker, unknown := client.Broker(brokers[i].ID()) // this opens it
 		if unknown != nil {

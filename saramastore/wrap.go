@@ -149,7 +149,7 @@ func (w *wrapped) check() error {
 // rebalancesCooperatively follows sarama, which does so if every strategy can.
 func rebalancesCooperatively(conf *sarama.Config) bool {
 	strategies := conf.Consumer.Group.Rebalance.GroupStrategies
-	if only := conf.Consumer.Group.Rebalance.Strategy; only != nil { //nolint:staticcheck // sarama still prefers it
+	if only := conf.Consumer.Group.Rebalance.Strategy; only != nil { // deprecated, and sarama still prefers it
 		strategies = []sarama.BalanceStrategy{only}
 	}
 	for _, strategy := range strategies {

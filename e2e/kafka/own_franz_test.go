@@ -245,7 +245,7 @@ func TestAMemberReportsEveryWriteThatItGivesUp(t *testing.T) {
 		happen func(*ownLoop)
 		want   error
 	}{
-		"an operator's write": {func(o *ownLoop) { require.NoError(o, o.store.Store.Save(o.topic, 0, 3)) }, offsetstore.ErrFenced},
+		"an operator's write": {func(o *ownLoop) { require.NoError(o, o.store.Save(o.topic, 0, 3)) }, offsetstore.ErrFenced},
 		"a broken store":      {func(o *ownLoop) { o.store.beforeCommit(func() error { return offsetstore.ErrBroken }) }, offsetstore.ErrBroken},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -261,7 +261,7 @@ func TestAWrappedHandlerReportsEveryWriteThatItGivesUp(t *testing.T) {
 		happen func(*run)
 		want   error
 	}{
-		"an operator's write": {func(r *run) { require.NoError(r, r.store.Store.Save(r.topic, 0, 3)) }, offsetstore.ErrFenced},
+		"an operator's write": {func(r *run) { require.NoError(r, r.store.Save(r.topic, 0, 3)) }, offsetstore.ErrFenced},
 		"a broken store":      {func(r *run) { r.store.beforeCommit(func() error { return offsetstore.ErrBroken }) }, offsetstore.ErrBroken},
 		"the last commit":     {func(r *run) { r.store.fail() }, errDisk},
 	} {
