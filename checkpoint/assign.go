@@ -77,6 +77,7 @@ func (c *Checkpointer) register(ctx context.Context, p *Partition) error {
 		closing, old := c.closing, c.parts[p.key]
 		if !closing && old == nil {
 			c.parts[p.key] = p
+			delete(c.fenced, p.key)
 		}
 		c.mu.Unlock()
 		if closing {

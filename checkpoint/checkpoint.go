@@ -110,6 +110,7 @@ type Checkpointer struct {
 	// A Partition's mu may be held when mu is taken, never the other way round.
 	mu      sync.Mutex
 	parts   map[core.Key]*Partition // with those that have ended and still have a write in flight
+	fenced  map[core.Key]error      // for Drain
 	dirty   []*Partition            // those that may differ from the store
 	queue   []*queued               // flushes that wait for a place in writes
 	closing bool
@@ -129,6 +130,7 @@ func New(store offsetstore.Store, cfg Config) (*Checkpointer, error) {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 
 	c := &Checkpointer{store: store, cfg: cfg, parts: map[core.Key]*Partition{}, due: make(chan struct{}, 1), failed: make(chan struct{}, 1)}
+	c.fenced = map[core.Key]error{}
 	c.reads, c.writes = make(chan struct{}, maxReads), make(chan struct{}, maxWrites)
 	if cfg.Monitor != nil && !cfg.Monitor.attach(c) {
 		return nil, fmt.Errorf("checkpoint: %w: the Monitor serves another consumer, which is still running", offsetstore.ErrInvalid)
@@ -172,6 +174,7 @@ func (c *Checkpointer) Commit(ctx context.Context) error {
 // Drain waits until every ticket that was given out is acked, and then commits. Call
 // it when the records have run out, since Close and Revoke do not wait for tickets.
 // If ctx ends first it commits nothing, and the error names a partition that held it up.
+// It also reports, once, each partition that was fenced and has not been assigned again.
 func (c *Checkpointer) Drain(ctx context.Context) error {
 	parts := c.partitions()
 	for _, p := range parts {
@@ -182,7 +185,19 @@ func (c *Checkpointer) Drain(ctx context.Context) error {
 	if _, err := c.changedPartitions(); err != nil {
 		return err // Close has dropped the tickets
 	}
-	return c.flush(ctx, parts...)
+	abandoned, err := c.write(ctx, parts)
+	abandoned = slices.DeleteFunc(abandoned, func(err error) bool { return errors.Is(err, offsetstore.ErrFenced) })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	errs := slices.AppendSeq(append(abandoned, err), maps.Values(c.fenced))
+	clear(c.fenced)
+	return core.Join(errs)
+}
+
+func (c *Checkpointer) noteFenced(k core.Key, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.fenced[k] = err
 }
 
 func (c *Checkpointer) changedPartitions() ([]*Partition, error) {

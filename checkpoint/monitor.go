@@ -19,7 +19,8 @@ type Monitor struct {
 	mu       sync.Mutex
 	c        *Checkpointer // the latest
 	running  bool
-	observer Observer // of c, or nil
+	observer Observer  // of c, or nil
+	pausedAt time.Time // when ExpectRestart was called for c
 }
 
 // Observer is for a loop that knows more than its tickets tell, as Consume does
@@ -39,13 +40,27 @@ func (m *Monitor) Observe(o Observer) {
 	m.observer = o
 }
 
+// ExpectRestart says that another Checkpointer will follow this one, as after a
+// rebalance. Healthy then minds the stop only once it has outlasted the patience.
+func (m *Monitor) ExpectRestart() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.pausedAt = time.Now()
+}
+
+func (m *Monitor) isRestarting(patience time.Duration) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.running || !m.pausedAt.IsZero() && time.Since(m.pausedAt) <= patience
+}
+
 func (m *Monitor) attach(c *Checkpointer) (ok bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.running {
 		return false
 	}
-	m.c, m.running, m.observer = c, true, nil
+	m.c, m.running, m.observer, m.pausedAt = c, true, nil, time.Time{}
 	return true
 }
 
@@ -82,6 +97,8 @@ func (m *Monitor) Healthy(patience time.Duration) error {
 	switch {
 	case c == nil:
 		return errors.New("the consumer has not started")
+	case !running && m.isRestarting(patience):
+		return nil
 	case !running:
 		return errors.New("the consumer has stopped")
 	}

@@ -61,6 +61,23 @@ func TestDrainDoesNotWaitForAPartitionThatHasEnded(t *testing.T) {
 	})
 }
 
+func TestDrainReportsAPartitionThatWasFencedBeforeIt(t *testing.T) {
+	bubble(t, checkpoint.Config{}, func(t *testing.T, s *fakeStore, c *checkpoint.Checkpointer, p *checkpoint.Partition) {
+		for _, assignAgain := range []bool{true, false} {
+			s.fail(offsetstore.ErrFenced, false)
+			track(t, p, p.Next()).Ack()
+			pass(time.Minute)
+			s.fail(nil, false)
+			if assignAgain {
+				p = assign(t, c, 0)
+			} else {
+				require.ErrorIs(t, c.Drain(ctx), offsetstore.ErrFenced)
+			}
+			require.NoError(t, c.Drain(ctx))
+		}
+	})
+}
+
 func TestNoRecordIsAdmittedOnACancelledContext(t *testing.T) {
 	for _, cfg := range []checkpoint.Config{byHand, atMostOnce} {
 		bubble(t, cfg, func(t *testing.T, s *fakeStore, c *checkpoint.Checkpointer, p *checkpoint.Partition) {

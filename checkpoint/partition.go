@@ -90,6 +90,14 @@ func (p *Partition) Next() int64 {
 	return p.acked.offset
 }
 
+// Epoch returns the leader epoch that goes with [Partition.Next], for a client that
+// can watch for a cut of the log itself.
+func (p *Partition) Epoch() offsetstore.Epoch {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.epochs.before(p.acked.offset)
+}
+
 // Metadata returns the metadata that goes with [Partition.Next].
 func (p *Partition) Metadata() string {
 	p.mu.Lock()
@@ -290,6 +298,9 @@ func (p *Partition) release(reason error) {
 
 func (p *Partition) fence(cause error) {
 	p.ended, p.abandoned = fmt.Errorf("%w: %w", ErrRevoked, cause), true
+	if !p.released {
+		p.c.noteFenced(p.key, p.fail("commit", p.ended))
+	}
 	p.release(nil)
 }
 

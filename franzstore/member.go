@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -42,6 +43,8 @@ type Member struct {
 
 	mu       sync.Mutex
 	assigned map[loop.Key]*assignment
+	topicIDs map[string]string // as the client has come to know them
+	stuck    map[loop.Key]stuckClaim
 	untold   error // a write that failed where no caller was waiting
 }
 
@@ -60,9 +63,10 @@ func NewMember(store offsetstore.Store, cfg MemberConfig) (*Member, error) {
 	case store != nil && !fences && !cfg.SingleMember:
 		return nil, loop.NeedsClaimer("a group")
 	case cfg.Checkpoint.AtMostOnce:
-		return nil, loop.Invalid("AtMostOnce needs Consume; or Commit each batch before handling it")
+		return nil, loop.Invalid("AtMostOnce needs Consume")
 	}
 	m := &Member{logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default()), assigned: map[loop.Key]*assignment{}}
+	m.topicIDs, m.stuck = map[string]string{}, map[loop.Key]stuckClaim{}
 	tell := cfg.Checkpoint.OnCommit
 	cfg.Checkpoint.OnCommit = func(positions []offsetstore.Position, err error) {
 		if loop.IsPermanent(err) {
@@ -76,6 +80,9 @@ func NewMember(store offsetstore.Store, cfg MemberConfig) (*Member, error) {
 	if m.cp, err = checkpoint.New(store, cfg.Checkpoint); err != nil {
 		return nil, err
 	}
+	if monitor := cfg.Checkpoint.Monitor; monitor != nil {
+		monitor.Observe(memberHooks{m})
+	}
 	return m, nil
 }
 
@@ -87,17 +94,24 @@ func NewMember(store offsetstore.Store, cfg MemberConfig) (*Member, error) {
 // After an error, close the client. Either someone else has claimed a partition or
 // changed its position ([offsetstore.ErrFenced]), or a commit was given up.
 func (m *Member) Mark(records ...*kgo.Record) error {
+	return m.mark(records, false)
+}
+
+func (m *Member) mark(records []*kgo.Record, mustCount bool) error {
 	var failure error
 	for i, r := range records {
 		if i+1 < len(records) && isFollowedBy(r, records[i+1]) {
 			continue
 		}
 		a := m.assignmentOf(r)
+		if a == nil && mustCount {
+			failure = cmp.Or(failure, loop.Key{Topic: r.Topic, Partition: r.Partition}.Wrap("commit", checkpoint.ErrRevoked))
+		}
 		if a == nil {
 			continue
 		}
 		a.part.NoteEpoch(r.Offset, r.LeaderEpoch)
-		if err := a.part.Mark(r.Offset+1, a.part.Metadata()); err != nil && !a.over.Load() {
+		if err := a.part.Mark(r.Offset+1, a.part.Metadata()); err != nil && (mustCount || !a.over.Load()) {
 			failure = cmp.Or(failure, err)
 		}
 	}
@@ -109,9 +123,14 @@ func isFollowedBy(r, next *kgo.Record) bool {
 }
 
 // Commit marks the records, if any, and returns once all that is marked is durable.
-// If only the write fails, it is tried again in the background.
+// If only the write fails, it is tried again in the background. A record that Mark
+// would pass over is [checkpoint.ErrRevoked]; the others count, and the loop may go on.
 func (m *Member) Commit(ctx context.Context, records ...*kgo.Record) error {
-	return loop.Join([]error{m.Mark(records...), m.cp.Commit(ctx)})
+	marked, committed := m.mark(records, true), m.cp.Commit(ctx)
+	if marked == nil && committed == nil {
+		return m.mark(records, true) // the Checkpointer does not mind a partition that was lost meanwhile
+	}
+	return loop.Join([]error{marked, committed})
 }
 
 // Close commits what is marked, also if ctx is already cancelled, and returns any
@@ -159,6 +178,20 @@ func (m *Member) current(r *kgo.Record) *assignment {
 
 // memberHooks keeps the hooks out of Member's methods.
 type memberHooks struct{ m *Member }
+
+// Amend and Healthy make it a checkpoint.Observer.
+func (memberHooks) Amend(*checkpoint.Stats) {}
+
+func (h memberHooks) Healthy(patience time.Duration) error {
+	h.m.mu.Lock()
+	defer h.m.mu.Unlock()
+	for _, claim := range h.m.stuck {
+		if lasted := time.Since(claim.since); lasted > patience {
+			return fmt.Errorf("a partition has not started for %v: %w", lasted.Round(time.Millisecond), claim.cause)
+		}
+	}
+	return nil
+}
 
 // OnNewClient comes before any callback, which the return of NewClient may not.
 func (h memberHooks) OnNewClient(client *kgo.Client) { h.m.client.Store(client) }

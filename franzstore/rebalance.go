@@ -1,6 +1,7 @@
 package franzstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -128,7 +130,7 @@ func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			m.assigned[key] = a
-			starts[key.Topic][key.Partition] = kgo.NewOffset().At(part.Next())
+			starts[key.Topic][key.Partition] = startOf(part)
 		})
 	}
 	claims.Wait()
@@ -136,6 +138,44 @@ func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets
 		return nil, context.Cause(ctx)
 	}
 	return starts, nil
+}
+
+// startOf has the epoch, by which the client notices a cut before its first record.
+func startOf(part *checkpoint.Partition) kgo.Offset {
+	start := kgo.NewOffset().At(part.Next())
+	if epoch := part.Epoch(); epoch.Offset > 0 {
+		return start.WithEpoch(epoch.Number)
+	}
+	return start
+}
+
+// followTopic makes the client forget a topic that was recreated. It would ask for the
+// old ID for ever. That takes a rebalance, so it cannot wait here.
+func (m *Member) followTopic(topic, id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if known := m.topicIDs[topic]; known != "" && id != "" && known != id {
+		go func() {
+			m.client.Load().PurgeTopicsFromConsuming(topic)
+			m.client.Load().AddConsumeTopics(topic)
+		}()
+	}
+	m.topicIDs[topic] = cmp.Or(id, m.topicIDs[topic])
+}
+
+type stuckClaim struct {
+	since time.Time
+	cause error
+}
+
+// noteClaim takes the result of a try, of which nil ends the trouble.
+func (m *Member) noteClaim(key loop.Key, since time.Time, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.stuck, key)
+	if err != nil {
+		m.stuck[key] = stuckClaim{since, err}
+	}
 }
 
 // claim tries until ctx ends, or the failure needs a person. Giving up would only make
@@ -147,11 +187,23 @@ func (m *Member) claim(ctx context.Context, key loop.Key, inKafka kgo.EpochOffse
 		}
 		return &offsetstore.Position{Offset: inKafka.Offset, Epoch: offsetstore.Epoch{Number: inKafka.Epoch, Offset: inKafka.Offset}}, nil
 	}
+	var topicID atomic.Pointer[string] // a Monitor goes on calling bounds
+	bounds := func(ctx context.Context) (checkpoint.Bounds, error) {
+		found, err := Bounds(m.client.Load(), key.Topic, key.Partition)(ctx)
+		topicID.Store(&found.TopicID)
+		return found, err
+	}
+	began := time.Now()
+	defer m.noteClaim(key, began, nil)
 	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		part, err := m.cp.AssignFrom(ctx, key.Topic, key.Partition, Bounds(m.client.Load(), key.Topic, key.Partition), fallback)
+		part, err := m.cp.AssignFrom(ctx, key.Topic, key.Partition, bounds, fallback)
+		if err == nil {
+			m.followTopic(key.Topic, *topicID.Load())
+		}
 		if err == nil || loop.IsPermanent(err) {
 			return part, err
 		}
+		m.noteClaim(key, began, err)
 		if pause >= time.Second && ctx.Err() == nil {
 			warnOnce.Do(func() {
 				m.logger.Warn("offsetstore: a partition cannot start, and those assigned with it wait; still trying", "error", err)

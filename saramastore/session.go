@@ -117,6 +117,8 @@ func (s *session) end() error {
 	patience := s.w.client.Config().Consumer.Group.Rebalance.Timeout / 2
 	if !errors.Is(context.Cause(s.kafka.Context()), sarama.ErrRebalanceInProgress) {
 		patience = min(patience, lastChance)
+	} else if monitor := s.w.cfg.Checkpoint.Monitor; monitor != nil {
+		monitor.ExpectRestart()
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), patience)
 	defer cancel()

@@ -21,9 +21,7 @@ func (s *session) start() error {
 	if err := s.retry(s.assign); err != nil {
 		return s.unlessEnded(err)
 	}
-	if s.w.client.Config().Consumer.Fetch.Max > 0 {
-		s.w.cfg.Checkpoint.Logger.Warn("offsetstore: sarama skips a message that is larger than Consumer.Fetch.Max, and the next mark passes it")
-	}
+	s.w.warnOnce.Do(s.w.warnOfSkips)
 	s.setUp = true
 	if err := s.w.handler.Setup(s); err != nil {
 		return err

@@ -58,6 +58,8 @@ type wrapped struct {
 	cfg     WrapConfig
 	handler sarama.ConsumerGroupHandler
 
+	warnOnce sync.Once
+
 	mu       sync.Mutex
 	sessions map[string]*session // by member ID, since a handler may serve several members
 	unopened bool                // the latest session ended because sarama could not open a claim
@@ -144,6 +146,17 @@ func (w *wrapped) check() error {
 		return invalid("a cooperative strategy starts partitions without Setup, and so not at the stored positions; use an eager one, or Consume")
 	}
 	return nil
+}
+
+// warnOfSkips names the settings under which sarama can skip messages unnoticed.
+func (w *wrapped) warnOfSkips() {
+	conf, logger := w.client.Config(), w.cfg.Checkpoint.Logger
+	if conf.Consumer.Fetch.Max > 0 {
+		logger.Warn("offsetstore: sarama skips a message that is larger than Consumer.Fetch.Max, and the next mark passes it")
+	}
+	if !conf.Version.IsAtLeast(sarama.V2_8_0_0) {
+		logger.Warn("offsetstore: sarama's Version is below 2.8.0, so a recreated topic goes unnoticed, and its first messages are skipped")
+	}
 }
 
 // rebalancesCooperatively follows sarama, which does so if every strategy can.

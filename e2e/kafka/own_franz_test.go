@@ -8,11 +8,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
@@ -26,7 +29,8 @@ type ownLoop struct {
 	member *franzstore.Member
 	mark   func(...*kgo.Record) error // the member's, unless the test has another way
 
-	opts []kgo.Opt
+	opts   []kgo.Opt
+	goesOn bool // after an error from PollFetches
 }
 
 func (s *scene) newOwnLoop(opts ...kgo.Opt) *ownLoop {
@@ -51,7 +55,9 @@ func (o *ownLoop) begin() *ownLoop {
 			}
 			// The client joins again by itself after the loss of its membership.
 			if err := fetches.Err(); errors.As(err, new(*offsetstore.Error)) || errors.Is(err, offsetstore.ErrInvalid) || err != nil && !errors.As(err, new(*kgo.ErrGroupSession)) {
-				return err
+				if !o.goesOn {
+					return err
+				}
 			}
 			err := o.mark(fetches.Records()...) // first, so that a test which has seen a record knows it to be marked
 			for record := range fetches.RecordsAll() {
@@ -151,6 +157,61 @@ func TestAMemberDoesNotSkipRecordsThatAreDeletedWhileItRuns(t *testing.T) {
 	assert.EqualValues(t, 10, s.stored(0))
 }
 
+func TestAnIdleMemberNoticesACutBeforeItsFirstRecord(t *testing.T) {
+	s := newScene(t, clients[0], kafkatest.StartOnDisk(t))
+	s.seed(1, 30)
+	s.useGroup()
+	s.cfg.SessionTimeout = 4 * time.Minute // so that the broker's restart brings no new assignment
+	restore := s.broker.Backup()
+	s.broker.Fill(s.topic, 0, 10)
+	o := s.newOwnLoop().begin()
+	o.untilStored(40)
+	o.stop()
+
+	fetches := s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true, Count: -1})
+	o = s.newOwnLoop().begin()
+	o.until("it fetches", func() bool { return fetches.Hits() > 1 })
+	s.broker.WithoutFetches(func() {
+		restore()
+		s.broker.ShufflePartitionLeaders()
+		s.broker.Fill(s.topic, 0, 25)
+	})
+	require.ErrorAs(t, o.wait(), new(*kgo.ErrDataLoss))
+	assert.EqualValues(t, 40, s.stored(0))
+}
+
+func TestAMemberReadsARecreatedTopicAfterItsNextAssignment(t *testing.T) {
+	eachBroker(t, func(s *scene) {
+		s.seed(1, 10)
+		s.useGroup()
+		s.cfg.Checkpoint.OnOutOfRange = checkpoint.Earliest
+		o := s.newOwnLoop()
+		o.goesOn = true
+		o.begin().untilStored(10)
+		s.broker.Delete(s.topic)
+		s.seed(1, 4)
+		s.broker.Evict(s.group)
+		o.untilStored(4)
+		o.stop()
+		assert.Equal(s, append(span(0, 10), span(0, 4)...), o.offsets(0))
+	})
+}
+
+func TestAMemberThatCannotStartIsNotHealthy(t *testing.T) {
+	s := fakeGroupScene(t, 1)
+	monitor := new(checkpoint.Monitor)
+	s.cfg.Checkpoint.Monitor = monitor
+	fail := func(context.Context) error { return errDisk }
+	s.store.claims.before.Store(&fail)
+	o := s.newOwnLoop().begin()
+	o.until("it is not healthy", func() bool { return errors.Is(monitor.Healthy(0), errDisk) })
+	require.NoError(t, monitor.Healthy(forever))
+	s.store.claims.before.Store(nil)
+	o.untilStored(10)
+	o.until("it is healthy", func() bool { return monitor.Healthy(0) == nil })
+	o.stop()
+}
+
 func TestASinkThatFlushesOnARevokeRepeatsNothing(t *testing.T) {
 	t.Parallel()
 	for _, protocol := range []string{"eager", "cooperative", "new"} {
@@ -194,7 +255,9 @@ func TestAMarkFromBeforeALossDoesNotCount(t *testing.T) {
 		var before atomic.Pointer[[]*kgo.Record]
 		o = s.newOwnLoop(kgo.OnPartitionsLost(func(ctx context.Context, _ *kgo.Client, _ map[string][]int32) {
 			records := held.take()
-			assert.NoError(s, o.member.Commit(ctx, records...))
+			if len(records) > 0 {
+				assert.ErrorIs(s, o.member.Commit(ctx, records...), checkpoint.ErrRevoked)
+			}
 			before.CompareAndSwap(nil, &records)
 		}))
 		o.mark = held.add
@@ -202,10 +265,11 @@ func TestAMarkFromBeforeALossDoesNotCount(t *testing.T) {
 		s.broker.Evict(s.group)
 		o.untilHandled(20)
 		require.Len(s, *before.Load(), 10)
-		require.NoError(s, o.member.Commit(s.Context(), *before.Load()...))
+		require.NoError(s, o.member.Mark(*before.Load()...))
+		require.ErrorIs(s, o.member.Commit(s.Context(), *before.Load()...), checkpoint.ErrRevoked)
 		require.Zero(s, s.stored(0))
 
-		require.NoError(s, o.member.Commit(s.Context(), held.take()[3], &kgo.Record{Topic: "another"}))
+		require.ErrorIs(s, o.member.Commit(s.Context(), held.take()[3], &kgo.Record{Topic: "another"}), checkpoint.ErrRevoked)
 		require.EqualValues(s, 4, s.stored(0))
 		require.NoError(s, o.member.Commit(s.Context(), &kgo.Record{Topic: s.topic, Offset: 6, LeaderEpoch: -1}))
 		require.EqualValues(s, 7, s.stored(0))

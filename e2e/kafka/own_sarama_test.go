@@ -321,6 +321,37 @@ func TestTheErrorsOfAWrappedHandlerComeFromConsume(t *testing.T) {
 	assert.EqualValues(t, 10, s.stored(0))
 }
 
+func TestAWrappedHandlerIsHealthyBetweenTwoSessions(t *testing.T) {
+	s := fakeGroupScene(t, 2)
+	monitor := new(checkpoint.Monitor)
+	s.cfg.Checkpoint.Monitor = monitor
+	first := s.startWrapped(groupHandler{})
+	first.untilStored(10, 10)
+	s.cfg.Checkpoint.Monitor = nil
+	var between atomic.Pointer[[2]error]
+	s.broker.ControlKey(kmsg.SyncGroup.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		between.CompareAndSwap(nil, &[2]error{monitor.Healthy(forever), monitor.Healthy(0)})
+		return nil, nil, false
+	})
+	second := s.startWrapped(groupHandler{})
+	second.untilSettled(2, 2)
+	require.NoError(t, between.Load()[0])
+	require.Error(t, between.Load()[1])
+	first.until("its next session runs", func() bool { return monitor.Healthy(0) == nil })
+	first.stop()
+	second.stop()
+	require.Error(t, monitor.Healthy(forever))
+}
+
+func TestWrapWarnsOfAVersionWithoutTopicIDs(t *testing.T) {
+	s := fakeGroupScene(t, 1)
+	s.cfg.sarama = func(conf *sarama.Config) { conf.Version = sarama.V2_6_0_0 }
+	r := s.startWrapped(groupHandler{})
+	r.untilStored(10)
+	r.stop()
+	assert.Contains(t, s.log.String(), "below 2.8.0")
+}
+
 func TestWrapRefusesWhatItCannotKeepSafe(t *testing.T) {
 	t.Parallel()
 	for says, change := range map[string]func(*scene){
