@@ -8,7 +8,7 @@ require (
 	github.com/magiconair/properties v1.18.13
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/offsetstore/offsetstore v0.0.0-20261226090302-df7371cfb255
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261226085752-c2fb08bc7e1a
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261226090304-48057c1367ba
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
