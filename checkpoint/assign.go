@@ -3,8 +3,10 @@ package checkpoint
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/history"
 	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
@@ -155,7 +157,7 @@ func (p *Partition) start(ctx context.Context, log BoundsFunc, missing ifMissing
 	if err != nil {
 		return err
 	}
-	earlier := stored
+	earlier, readAt := stored, time.Now()
 	if stored == nil && missing.fallback != nil {
 		if earlier, err = missing.fallback(ctx); err == nil && earlier != nil {
 			err = valid.Value(earlier.Offset, earlier.TopicID, earlier.Metadata)
@@ -181,6 +183,7 @@ func (p *Partition) start(ctx context.Context, log BoundsFunc, missing ifMissing
 		}
 		if stored != nil {
 			p.saved, p.known, p.highest = valueOf(*stored), true, stored.Offset
+			p.hold(*stored, readAt)
 		}
 		p.changed()
 	}
@@ -191,7 +194,9 @@ func (p *Partition) start(ctx context.Context, log BoundsFunc, missing ifMissing
 		}
 	}
 	p.mu.Lock()
-	p.started, err = true, p.ended
+	if p.started, err = true, p.ended; err == nil {
+		p.note(history.Started)
+	}
 	p.mu.Unlock()
 	if err == nil {
 		p.c.cfg.Logger.Debug("offsetstore: partition assigned", "topic", p.key.Topic, "partition", p.key.Partition,

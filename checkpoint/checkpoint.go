@@ -59,6 +59,10 @@ type Config struct {
 
 	// Monitor, if not nil, shows the consumer's lag and health.
 	Monitor *Monitor
+
+	// NoHistory turns off the notes of where each partition has been, by which the
+	// command rewinds. They are kept in a store that is an [offsetstore.HistoryStore].
+	NoHistory bool
 }
 
 // The causes that callers can test for with [errors.Is].
@@ -93,6 +97,8 @@ const (
 type Checkpointer struct {
 	store offsetstore.Store
 	cfg   Config
+
+	recorder *recorder // nil if no history is kept
 
 	life   context.Context // ends with Close
 	cancel context.CancelFunc
@@ -136,6 +142,7 @@ func New(store offsetstore.Store, cfg Config) (*Checkpointer, error) {
 		return nil, fmt.Errorf("checkpoint: %w: the Monitor serves another consumer, which is still running", offsetstore.ErrInvalid)
 	}
 	c.life, c.cancel = context.WithCancel(context.Background())
+	c.recorder = startRecorder(c)
 	c.tasks.Go(c.background)
 	if cfg.Monitor != nil {
 		c.tasks.Go(c.watch)
@@ -279,6 +286,9 @@ func (c *Checkpointer) Close(ctx context.Context) error {
 	}
 	if c.cfg.Monitor != nil {
 		defer c.cfg.Monitor.detach()
+	}
+	if c.recorder != nil {
+		defer c.recorder.close()
 	}
 
 	parts = slices.DeleteFunc(parts, func(p *Partition) bool { return p.end(errEndedByClose) != nil && p.isReleased() })

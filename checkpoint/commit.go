@@ -228,6 +228,7 @@ func (w *write) settle() {
 	if only := w.parts[0].p.key; len(w.parts) == 1 && fenced[only] == nil && errors.Is(w.err, offsetstore.ErrFenced) {
 		fenced[only] = w.err
 	}
+	now := time.Now()
 	for i, n := range w.parts {
 		p, written := n.p, w.positions[i]
 		p.mu.Lock()
@@ -237,6 +238,7 @@ func (w *write) settle() {
 		switch {
 		case p.known:
 			p.saved, p.savedVersion, p.highest = valueOf(written), n.version, written.Offset
+			p.hold(written, now)
 		case !errors.Is(w.err, offsetstore.ErrFenced):
 			p.highest = max(p.highest, written.Offset) // it may have landed
 		}

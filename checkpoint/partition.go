@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/history"
 	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
@@ -47,6 +48,8 @@ type Partition struct {
 	writing      chan struct{} // closed when the write in flight returns
 	overdue      bool          // that write has hung
 	listed       bool          // in c.dirty
+
+	held held // for the history
 
 	// These are for Stats and the Monitor.
 	handled          int64 // acks that c.stats does not have yet
@@ -223,10 +226,10 @@ func (p *Partition) Lose() {
 
 // releaseAndUnlock logs without the lock, since a logger may be slow.
 func (p *Partition) releaseAndUnlock(message string) {
-	held, stored := p.started && !p.released, p.saved.offset
+	wasHeld, stored := p.started && !p.released, p.saved.offset
 	p.release(ErrRevoked)
 	p.mu.Unlock()
-	if held {
+	if wasHeld {
 		p.c.cfg.Logger.Debug(message, "topic", p.key.Topic, "partition", p.key.Partition, "offset", stored)
 	}
 }
@@ -286,6 +289,9 @@ func (p *Partition) lossFrom(next int64) error {
 }
 
 func (p *Partition) release(reason error) {
+	if p.started && !p.released {
+		p.note(history.Stopped)
+	}
 	p.ended, p.released = cmp.Or(p.ended, reason), true
 	p.dropTickets()
 	p.window.ring = nil

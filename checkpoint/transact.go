@@ -60,6 +60,7 @@ func (p *Partition) settleTransact(to offsetstore.Position, seeks uint64, landed
 		p.fence(offsetstore.ErrFenced)
 	case err == nil:
 		p.saved = valueOf(to)
+		p.hold(to, time.Now())
 		p.handled++
 		if p.seeks == seeks {
 			p.acked.offset, p.frontier = max(p.acked.offset, to.Offset), max(p.frontier, to.Offset)

@@ -19,10 +19,11 @@ import (
 // flush that is in flight.
 type Store struct {
 	vol      volume
+	dir      *disk.Dir // vol's, for the history
 	log      *log      // nil when read-only
 	follower *follower // nil when writing
 	closed   atomic.Bool
-	closing  sync.Mutex
+	closing  sync.RWMutex // shared by the history's operations
 
 	mu    sync.RWMutex // guards state and follower
 	state state
@@ -56,6 +57,7 @@ func Open(dir string, opts ...offsetstore.Option) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("offsetstore: open journal %s: %w", dir, err)
 	}
+	s.dir = vol.dir
 	return s, nil
 }
 

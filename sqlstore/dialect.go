@@ -33,11 +33,18 @@ type dialect interface {
 	// their columns.
 	write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, epochs bool) (owned int, err error)
 
-	// hasSchema is a query for whether the table offsetstore_schema exists.
-	hasSchema() string
+	// hasTable is a query for whether the table named $1 exists.
+	hasTable() string
 
 	// createSchema lists statements that are safe beside a rival's.
 	createSchema() []string
+
+	// createHistory is createSchema for the history's table, which is its last statement.
+	createHistory() []string
+
+	// impatient lists statements that keep a transaction from waiting long for a
+	// lock, and so from keeping a connection from the commits.
+	impatient() []string
 
 	// hasEpochs is a query for whether the migration is there for this role to use.
 	hasEpochs() string

@@ -83,13 +83,22 @@ func (d *postgres) write(ctx context.Context, tx *sql.Tx, group string, batch []
 	return owned, err
 }
 
-func (*postgres) hasSchema() string { return `SELECT to_regclass('offsetstore_schema') IS NOT NULL` }
+func (*postgres) hasTable() string { return `SELECT to_regclass($1::text) IS NOT NULL` }
+
+// lockForCreate is needed since IF NOT EXISTS alone fails beside a rival that has yet to
+// commit. The key is "offsetst" in ASCII.
+const lockForCreate = `SELECT pg_advisory_xact_lock(8027215958795973492)`
+
+func (*postgres) createHistory() []string {
+	return []string{lockForCreate, `CREATE TABLE IF NOT EXISTS offsetstore_history (
+		group_name text COLLATE "C", page text COLLATE "C", data bytea NOT NULL, PRIMARY KEY (group_name, page))`}
+}
+
+func (*postgres) impatient() []string { return []string{`SET LOCAL lock_timeout = '250ms'`} }
 
 func (*postgres) createSchema() []string {
 	return []string{
-		// IF NOT EXISTS alone fails beside a rival that has yet to commit. The
-		// key is "offsetst" in ASCII.
-		`SELECT pg_advisory_xact_lock(8027215958795973492)`,
+		lockForCreate,
 		`CREATE TABLE IF NOT EXISTS offsetstore_schema (version integer PRIMARY KEY)`,
 		// The free space lets a new row version stay on its page, and out of the index.
 		`CREATE TABLE IF NOT EXISTS offsetstore_positions (

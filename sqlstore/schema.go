@@ -23,8 +23,8 @@ func (noTable) Unwrap() error { return fs.ErrNotExist }
 // ensureSchema looks before it creates, because even CREATE TABLE IF NOT EXISTS
 // needs the right to create.
 func (s *Store) ensureSchema(ctx context.Context) error {
-	var exists bool
-	if err := retry(ctx, func() error { return s.db.QueryRowContext(ctx, s.dialect.hasSchema()).Scan(&exists) }); err != nil {
+	exists, err := s.hasTable(ctx, "offsetstore_schema")
+	if err != nil {
 		return err
 	}
 	if !exists {
@@ -36,6 +36,11 @@ func (s *Store) ensureSchema(ctx context.Context) error {
 		}
 	}
 	return retry(ctx, func() error { return s.checkSchema(ctx) })
+}
+
+func (s *Store) hasTable(ctx context.Context, name string) (exists bool, err error) {
+	err = retry(ctx, func() error { return s.db.QueryRowContext(ctx, s.dialect.hasTable(), name).Scan(&exists) })
+	return exists, err
 }
 
 func (s *Store) createSchema(ctx context.Context, tx *sql.Tx) error {

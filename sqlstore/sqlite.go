@@ -144,9 +144,14 @@ func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offs
 	return owned, err
 }
 
-func (*sqlite) hasSchema() string {
-	return `SELECT count(*) > 0 FROM sqlite_master WHERE name = 'offsetstore_schema'`
+func (*sqlite) hasTable() string { return `SELECT count(*) > 0 FROM sqlite_master WHERE name = $1` }
+
+func (*sqlite) createHistory() []string {
+	return []string{`CREATE TABLE IF NOT EXISTS offsetstore_history (
+		group_name TEXT NOT NULL, page TEXT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (group_name, page)) STRICT`}
 }
+
+func (*sqlite) impatient() []string { return nil } // whatever it waits for, so do the commits
 
 func (*sqlite) createSchema() []string {
 	return []string{

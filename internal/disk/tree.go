@@ -59,6 +59,9 @@ func OpenTree(path string, set option.Set) (*Tree, error) {
 // Path returns the store's directory.
 func (t *Tree) Path() string { return t.dir.Path }
 
+// Dir returns the open directory.
+func (t *Tree) Dir() *Dir { return t.dir }
+
 // File returns the path of a partition's file.
 func (t *Tree) File(topic string, partition int32) string {
 	return filepath.Join(t.dir.Path, topic, offsetfile.Name(partition))

@@ -95,6 +95,7 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, d
 
 	cpConfig := cfg.Checkpoint
 	cpConfig.OnCommit = l.committed
+	cpConfig.NoHistory = cpConfig.NoHistory || l.store.HistoryStore == nil
 	var err error
 	if l.cp, err = checkpoint.New(l.store.forCheckpointer(), cpConfig); err != nil {
 		return err

@@ -14,7 +14,8 @@ import (
 // runs would be resumed at the old offset.
 type rememberingStore struct {
 	offsetstore.Store
-	claimer offsetstore.Claimer // nil if the store is none
+	offsetstore.HistoryStore                     // nil if the store is none, and then not to be called
+	claimer                  offsetstore.Claimer // nil if the store is none
 
 	mu   sync.Mutex
 	last map[Key]offsetstore.Position // as read or written
@@ -22,7 +23,8 @@ type rememberingStore struct {
 
 func remember(store offsetstore.Store) *rememberingStore {
 	claimer, _ := store.(offsetstore.Claimer)
-	return &rememberingStore{Store: store, claimer: claimer, last: map[Key]offsetstore.Position{}}
+	history, _ := store.(offsetstore.HistoryStore)
+	return &rememberingStore{Store: store, HistoryStore: history, claimer: claimer, last: map[Key]offsetstore.Position{}}
 }
 
 // forCheckpointer is a Claimer only if the store is one.

@@ -1,0 +1,106 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/valid"
+)
+
+// The history's table is made by its first write, and is no part of the schema's
+// version, so that a program which knows no history still opens the database.
+
+var _ offsetstore.HistoryStore = (*Store)(nil)
+
+// ListHistory implements [offsetstore.HistoryStore], with the group's rows in the table
+// offsetstore_history.
+func (s *Store) ListHistory(ctx context.Context) (pages map[string]int64, err error) {
+	const rowOverhead = 150
+	err = s.readHistory(ctx, func(tx *sql.Tx) error {
+		pages = map[string]int64{}
+		return eachRow(ctx, tx, func(rows *sql.Rows) error {
+			var page string
+			var size int64
+			err := rows.Scan(&page, &size)
+			pages[page] = size + rowOverhead
+			return err
+		}, `SELECT page, length(data) FROM offsetstore_history WHERE group_name = $1`, s.group)
+	})
+	return pages, err
+}
+
+// ReadHistory implements [offsetstore.HistoryStore].
+func (s *Store) ReadHistory(ctx context.Context, page string) (data []byte, err error) {
+	found := false
+	err = cmp.Or(valid.Topic(page), s.readHistory(ctx, func(tx *sql.Tx) error {
+		return eachRow(ctx, tx, func(rows *sql.Rows) error {
+			found = true
+			return rows.Scan(&data)
+		}, `SELECT data FROM offsetstore_history WHERE group_name = $1 AND page = $2`, s.group, page)
+	}))
+	if err == nil && !found {
+		err = fmt.Errorf("page %s: %w", page, fs.ErrNotExist)
+	}
+	return data, err
+}
+
+// WriteHistory implements [offsetstore.HistoryStore]. It creates the table if that is
+// missing; for a role that may not, the error has the SQL to run.
+func (s *Store) WriteHistory(ctx context.Context, page string, data []byte) error {
+	if err := cmp.Or(s.canWrite(ctx), valid.Topic(page)); err != nil {
+		return err
+	}
+	exists, err := s.hasTable(ctx, "offsetstore_history")
+	if err != nil || !exists && len(data) == 0 {
+		return err
+	}
+	var statements []string
+	if !exists {
+		statements = s.dialect.createHistory()
+	}
+	err = s.guardedUpdate(ctx, func(tx *sql.Tx) (err error) {
+		for _, statement := range append(s.dialect.impatient(), statements...) {
+			if _, err := tx.ExecContext(ctx, statement); err != nil {
+				return err
+			}
+		}
+		_, err = tx.ExecContext(ctx, `DELETE FROM offsetstore_history WHERE group_name = $1 AND page = $2`, s.group, page)
+		if err == nil && len(data) > 0 {
+			_, err = tx.ExecContext(ctx, `INSERT INTO offsetstore_history (group_name, page, data) VALUES ($1, $2, $3)`, s.group, page, data)
+		}
+		return err
+	})
+	if err != nil && !exists && isRefusal(err) {
+		create := strings.Join(strings.Fields(statements[len(statements)-1]), " ")
+		return fmt.Errorf("%w; have an administrator run this, and grant SELECT, INSERT and DELETE on the table: %s", err, create)
+	}
+	return err
+}
+
+// readHistory calls read unless the table is missing.
+func (s *Store) readHistory(ctx context.Context, read func(*sql.Tx) error) error {
+	if err := s.canRead(ctx); err != nil {
+		return err
+	}
+	if exists, err := s.hasTable(ctx, "offsetstore_history"); !exists {
+		return err
+	}
+	return retry(ctx, func() error {
+		tx, err := s.db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		for _, statement := range s.dialect.impatient() {
+			if _, err := tx.ExecContext(ctx, statement); err != nil {
+				return err
+			}
+		}
+		return read(tx)
+	})
+}
