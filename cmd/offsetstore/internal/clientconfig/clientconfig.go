@@ -18,6 +18,9 @@ func Load(path string) (opts []kgo.Opt, notes []string, err error) {
 	s, err := readSettings(path)
 	if err == nil {
 		opts, err = s.options()
+		if s.garbled != "" {
+			err = fmt.Errorf(`%s is not in UTF-8; save the file as UTF-8, or write a letter such as ä as \u00e4`, s.garbled)
+		}
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
@@ -68,7 +71,7 @@ func (s *settings) security() (opts []kgo.Opt, err error) {
 		if err != nil {
 			return nil, err
 		}
-		opts = append(opts, kgo.DialTLSConfig(config))
+		opts = append(opts, kgo.Dialer(dialTLS(config)))
 	} else if s.hasPrefix("ssl.") {
 		s.note("the ssl.* settings are unused and the connection is not encrypted, because security.protocol is " + protocol)
 	}

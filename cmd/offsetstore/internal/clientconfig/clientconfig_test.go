@@ -63,8 +63,8 @@ func TestFilesAsPeopleSaveThemLogIn(t *testing.T) {
 		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
 		"UTF-16LE":        inUTF16(binary.LittleEndian, "\ufeff"+clean),
 		"UTF-16BE":        inUTF16(binary.BigEndian, "\ufeff"+clean),
-		"UTF-16, no BOM":  inUTF16(binary.LittleEndian, clean),
-		"Latin-1":         strings.ReplaceAll(clean, "ä", "\xe4"),
+		"unused Latin-1":  "# J\xfcrgen\ngroup.id=\xe4\n" + clean,
+		"Latin-1 indent":  "\xa0" + clean,
 		"Java's escape":   strings.ReplaceAll(clean, "ä", `\u00e4`),
 		"single quotes":   strings.ReplaceAll(clean, `"`, "'"),
 		"trailing spaces": strings.ReplaceAll(clean, "\n", "  \n"),
@@ -91,7 +91,6 @@ func TestClientIDAndIsolationLevelApply(t *testing.T) {
 }
 
 func TestWhatCannotBeHonouredIsAnErrorWithoutThePassword(t *testing.T) {
-	const ssl = "security.protocol=SSL\n"
 	for _, c := range []struct{ config, want string }{
 		{"security.protocol=TLS", `security.protocol is "TLS"`},
 		{"security.protocol=SSL \\\nsasl.password=" + secret, "security.protocol is"},
@@ -108,6 +107,9 @@ func TestWhatCannotBeHonouredIsAnErrorWithoutThePassword(t *testing.T) {
 		{"config.providers=file", "config.providers"},
 		{"isolation.level=all", "read_committed"},
 		{"PK\x03\x04\x00\x00", "not a text file"},
+		{inUTF16(binary.LittleEndian, ssl), "byte order mark"},
+		{saslPlain + "sasl.username=a\nsasl.password=\xe4" + secret, "sasl.password is not in UTF-8"},
+		{"\ufeffclient.id=\xe4", "client.id is not in UTF-8"},
 		{ssl + "ssl.crl.location=x", "ssl.crl.location is not supported"},
 		{ssl + "ssl.enabled.protocols=TLSv1.1", "TLSv1.2"},
 		{ssl + "ssl.cipher.suites=TLS_RSA_WITH_RC4_128_SHA", "no supported suite"},
@@ -115,8 +117,8 @@ func TestWhatCannotBeHonouredIsAnErrorWithoutThePassword(t *testing.T) {
 		{ssl + "ssl.truststore.location=absent.p12\\\nssl.truststore.password=" + secret, "absent.p12"},
 		{ssl + "ssl.truststore.certificates=" + secret, "no PEM certificate"},
 		{ssl + "ssl.keystore.key=" + secret, "needs its certificate"},
-		{ssl + "ssl.truststore.location=" + write(t, "t.jks", "\xFE\xED\xFE\xED\x00\x00"), "keytool -importkeystore -srckeystore"},
-		{ssl + "ssl.keystore.location=" + write(t, "k.pem", "-----BEGIN ENCRYPTED PRIVATE KEY-----\nAAAA\n-----END ENCRYPTED PRIVATE KEY-----"), "openssl pkcs12"},
+		{ssl + "ssl.truststore.location=" + write(t, "t.jceks", "\xCE\xCE\xCE\xCE\x00\x00"), "keytool -importkeystore -srckeystore"},
+		{ssl + "ssl.keystore.location=" + write(t, "k.pem", "-----BEGIN ENCRYPTED PRIVATE KEY-----\nAAAA\n-----END ENCRYPTED PRIVATE KEY-----"), "ssl.key.password"},
 	} {
 		path := write(t, "client.properties", c.config)
 		_, _, err := Load(path)

@@ -1,7 +1,6 @@
 package clientconfig
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,11 +9,10 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/magiconair/properties"
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxFileSize = 16 << 20
@@ -26,6 +24,9 @@ var continuation = regexp.MustCompile(`(?m)((?:^|[^\\])(?:\\\\)*\\)[ \t]+\n`)
 type settings struct {
 	values map[string]string
 	notes  []string
+	// garbled is a setting that was asked for and is not UTF-8. Such bytes do
+	// no harm in a comment or in a setting that nothing reads.
+	garbled string
 }
 
 func readSettings(path string) (*settings, error) {
@@ -48,7 +49,7 @@ func readSettings(path string) (*settings, error) {
 	for _, key := range parsed.Keys() {
 		value, _ := parsed.Get(key)
 		// A pasted key that went unrecognised could turn encryption off.
-		s.values[strings.ToLower(strings.Trim(key, "\ufeff\u200b\u00a0"))] = value
+		s.values[strings.ToLower(strings.Trim(key, "\ufeff\u200b\u00a0\ufffd"))] = value
 	}
 	return s, nil
 }
@@ -80,20 +81,11 @@ func readFile(path string) (data []byte, err error) {
 // decode returns the text in UTF-8 with "\n" line ends: the parser does not
 // continue a line across "\r\n".
 func decode(data []byte) (string, error) {
-	enc := unicode.UTF8BOM
-	switch {
-	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}), len(data) > 1 && data[1] == 0:
-		enc = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
-	case bytes.HasPrefix(data, []byte{0xFE, 0xFF}), len(data) > 1 && data[0] == 0:
-		enc = unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
-	case !utf8.Valid(data):
-		enc = charmap.ISO8859_1 // Java's own encoding for these files
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
+	if err != nil || strings.ContainsRune(text, 0) {
+		return "", errors.New("this is not a text file in UTF-8, or in UTF-16 with a byte order mark")
 	}
-	text, err := enc.NewDecoder().Bytes(data)
-	if err != nil || bytes.IndexByte(text, 0) >= 0 {
-		return "", errors.New("this is not a text file in UTF-8, UTF-16 or Latin-1")
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), nil
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), nil
 }
 
 // get returns the first of the keys' values that is set. Like Kafka, it drops
@@ -106,6 +98,9 @@ func (s *settings) get(keys ...string) string {
 func (s *settings) first(keys ...string) (key, value string) {
 	for _, key := range keys {
 		if value := strings.TrimSpace(s.values[key]); value != "" {
+			if strings.ContainsRune(value, '\ufffd') {
+				s.garbled = key
+			}
 			return key, value
 		}
 	}
@@ -113,8 +108,8 @@ func (s *settings) first(keys ...string) (key, value string) {
 }
 
 func (s *settings) hasPrefix(prefix string) bool {
-	for key := range s.values {
-		if strings.HasPrefix(key, prefix) && s.get(key) != "" {
+	for key, value := range s.values {
+		if strings.HasPrefix(key, prefix) && strings.TrimSpace(value) != "" {
 			return true
 		}
 	}

@@ -4,67 +4,43 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
-	"errors"
 	"fmt"
-	"regexp"
+	"os"
 	"strings"
-
-	"software.sslmate.com/src/go-pkcs12"
 )
 
-// material is a trust store, key store, certificate or key. Its format is told
-// from its content, as Java reads PKCS12 under the default type JKS too.
-type material struct {
-	name string // for messages
-	pem  []byte
-	p12  []byte
+// A store is a trust store, key store, certificate or key in one format.
+// Its errors leave out which setting named it.
+type store interface {
+	authorities(s *settings) (*x509.CertPool, error)
+	identities(s *settings) ([]tls.Certificate, error)
 }
 
-// material reads the first of the keys that is set, or returns nil.
-func (s *settings) material(keys ...string) (*material, error) {
+// open reads the first of the keys that is set, or returns nil. The name is for
+// messages. The format is told from the content and never from the type
+// setting, as Java too reads PKCS12 as JKS and JKS as PKCS12.
+func (s *settings) open(keys ...string) (st store, name string, err error) {
 	key, value := s.first(keys...)
 	if key == "" {
-		return nil, nil
+		return nil, "", nil
 	}
 	if !strings.HasSuffix(key, ".location") {
-		return &material{name: key, pem: tidyPEM(value)}, nil
+		return tidyPEM(value), key, nil
 	}
-	m := &material{name: key + " " + shown(value)}
+	name = key + " " + shown(value)
 	data, err := readFile(value)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", m.name, err)
-	}
-	if bytes.HasPrefix(data, []byte("\xFE\xED\xFE\xED")) || bytes.HasPrefix(data, []byte("\xCE\xCE\xCE\xCE")) {
-		return nil, fmt.Errorf("%s is in Java's JKS format, which is not supported; convert it, and name the new file: keytool -importkeystore -srckeystore %s -destkeystore %s -deststoretype PKCS12",
-			key, shown(value), shown(strings.TrimSuffix(value, ".jks")+".p12"))
+	switch {
+	case err != nil:
+		return nil, name, fmt.Errorf("%s: %w", name, err)
+	case bytes.HasPrefix(data, []byte("\xFE\xED\xFE\xED")):
+		return jksStore(data), name, nil
+	case bytes.HasPrefix(data, []byte("\xCE\xCE\xCE\xCE")):
+		return nil, name, fmt.Errorf("%s: the JCEKS format is not supported; convert it, and name the new file: keytool -importkeystore -srckeystore %s -destkeystore NEW.p12 -deststoretype PKCS12", name, shown(value))
 	}
 	if text, err := decode(data); err == nil {
-		m.pem = tidyPEM(text)
-	} else {
-		m.p12 = data
+		return tidyPEM(text), name, nil
 	}
-	return m, nil
-}
-
-var pemBlock = regexp.MustCompile(`(?s)(-----BEGIN [A-Z0-9 ]+-----)(.*?)(-----END [A-Z0-9 ]+-----)`)
-
-// tidyPEM restores the line ends that continuation lines take out.
-func tidyPEM(text string) (tidy []byte) {
-	for _, m := range pemBlock.FindAllStringSubmatch(text, -1) {
-		tidy = fmt.Appendf(tidy, "%s\n%s\n%s\n", m[1], strings.Join(strings.Fields(m[2]), ""), m[3])
-	}
-	return tidy
-}
-
-func (m *material) notPKCS12(err error, passwordKey string) error {
-	if errors.Is(err, pkcs12.ErrIncorrectPassword) {
-		return fmt.Errorf("%s: %s is wrong or missing", m.name, passwordKey)
-	}
-	if errors.Is(err, pkcs12.ErrDecryption) {
-		return fmt.Errorf("%s: its content must have the same password as the store", m.name)
-	}
-	return fmt.Errorf("%s is neither PEM nor a usable PKCS12 store: %w", m.name, err)
+	return pkcs12Store(data), name, nil
 }
 
 // trusted returns nil for the system's authorities.
@@ -72,84 +48,53 @@ func (s *settings) trusted() (*x509.CertPool, error) {
 	if s.get("ssl.ca.location") == "probe" { // librdkafka's word for them
 		return nil, nil
 	}
-	m, err := s.material("ssl.truststore.certificates", "ssl.truststore.location", "ssl.ca.pem", "ssl.ca.location")
-	if m == nil {
+	key, value := s.first("ssl.truststore.certificates", "ssl.truststore.location", "ssl.ca.pem", "ssl.ca.location")
+	if key == "ssl.ca.location" {
+		if info, err := os.Stat(value); err == nil && info.IsDir() {
+			return s.directoryAuthorities(value)
+		}
+	}
+	st, name, err := s.open(key)
+	if st == nil {
 		return nil, err
 	}
-	if m.p12 == nil {
-		pool := x509.NewCertPool()
-		if !pool.AppendCertsFromPEM(m.pem) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", m.name)
-		}
-		return pool, nil
-	}
-	password := s.get("ssl.truststore.password")
-	certs, err := pkcs12.DecodeTrustStore(m.p12, password)
+	pool, err := st.authorities(s)
 	if err != nil {
-		// One file often serves as both key store and trust store.
-		_, leaf, chain, chainErr := pkcs12.DecodeChain(m.p12, password)
-		if chainErr != nil {
-			return nil, m.notPKCS12(err, "ssl.truststore.password")
-		}
-		certs = append(chain, leaf)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if len(certs) == 0 {
-		return nil, fmt.Errorf("%s holds no certificate", m.name)
-	}
-	return poolOf(certs), nil
+	return pool, nil
 }
 
-// identity returns the client's certificate, if it has one.
+// identity returns the client's certificates, if it has any.
 func (s *settings) identity() ([]tls.Certificate, error) {
-	chain, err := s.material("ssl.keystore.certificate.chain", "ssl.keystore.location", "ssl.certificate.pem", "ssl.certificate.location")
+	chain, chainName, err := s.open("ssl.keystore.certificate.chain", "ssl.keystore.location", "ssl.certificate.pem", "ssl.certificate.location")
 	if err != nil {
 		return nil, err
 	}
-	key, err := s.material("ssl.keystore.key", "ssl.keystore.location", "ssl.key.pem", "ssl.key.location")
+	key, name, err := s.open("ssl.keystore.key", "ssl.keystore.location", "ssl.key.pem", "ssl.key.location")
 	switch {
 	case err != nil, chain == nil && key == nil:
 		return nil, err
 	case chain == nil:
-		return nil, fmt.Errorf("%s needs its certificate, in ssl.keystore.certificate.chain or ssl.certificate.location", key.name)
+		return nil, fmt.Errorf("%s needs its certificate, in ssl.keystore.certificate.chain or ssl.certificate.location", name)
 	case key == nil:
-		key = chain
+		key, name = chain, chainName
 	}
-	if key.p12 != nil {
-		return key.identity(s.get("ssl.keystore.password", "ssl.key.password"))
+	if joined, ok := key.(pemStore); ok && name != chainName {
+		chainPEM, _ := chain.(pemStore)
+		joined.certs = chainPEM.certs
+		key, name = joined, name+" with "+chainName
 	}
-	if bytes.Contains(key.pem, []byte("ENCRYPTED")) {
-		return nil, fmt.Errorf("%s: an encrypted PEM key is not supported; make a PKCS12 key store of it: openssl pkcs12 -export -inkey KEY -in CERTIFICATE -out client.p12", key.name)
-	}
-	cert, err := tls.X509KeyPair(chain.pem, key.pem)
+	certs, err := key.identities(s)
 	if err != nil {
-		return nil, fmt.Errorf("%s needs a certificate and its private key: %w", chain.name, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return []tls.Certificate{cert}, nil
+	return certs, nil
 }
 
-func (m *material) identity(password string) ([]tls.Certificate, error) {
-	key, first, others, err := pkcs12.DecodeChain(m.p12, password)
-	if err != nil {
-		return nil, m.notPKCS12(err, "ssl.keystore.password")
-	}
-	der, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", m.name, err)
-	}
-	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
-	// The key's own certificate need not come first.
-	certs := append([]*x509.Certificate{first}, others...)
-	for _, leaf := range certs {
-		cert, err := tls.X509KeyPair(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: leaf.Raw}), keyPEM)
-		if err != nil {
-			continue
-		}
-		for _, other := range certs {
-			if other != leaf {
-				cert.Certificate = append(cert.Certificate, other.Raw)
-			}
-		}
-		return []tls.Certificate{cert}, nil
-	}
-	return nil, fmt.Errorf("%s holds no certificate for its private key", m.name)
+// keyPassword falls back on the store's password, as Kafka does.
+func (s *settings) keyPassword() string { return s.get("ssl.key.password", "ssl.keystore.password") }
+
+func wrongPassword(setting string) error {
+	return fmt.Errorf("%s is wrong or missing, or the content is damaged", setting)
 }

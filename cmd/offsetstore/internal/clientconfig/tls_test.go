@@ -121,3 +121,18 @@ func TestProtocolAndCipherLimitsAreKept(t *testing.T) {
 		require.Equal(t, connects, err == nil, "%s: %v", setting, err)
 	}
 }
+
+func TestACommonNameAloneIsRefusedWithTheWayOut(t *testing.T) {
+	const wayOut = "ssl.endpoint.identification.algorithm="
+	ca := issue(t, nil, "authority")
+	config := ssl + "ssl.ca.pem=" + inline(ca.certPEM) + "\n"
+	addr := broker(t, kfake.TLS(issue(t, ca, "localhost").serve()))
+	for _, addr := range []string{addr, strings.Replace(addr, "127.0.0.1", "localhost", 1)} {
+		require.ErrorContains(t, client(t, addr, config).Ping(t.Context()), wayOut)
+		require.NoError(t, client(t, addr, config+wayOut).Ping(t.Context()))
+	}
+
+	err := client(t, broker(t, kfake.TLS(issue(t, ca, "127.0.0.2").serve())), config).Ping(t.Context())
+	require.ErrorContains(t, err, "127.0.0.2")
+	require.NotContains(t, err.Error(), wayOut, "another host's certificate is no reason to turn the check off")
+}
