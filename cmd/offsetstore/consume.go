@@ -108,7 +108,7 @@ func (a *app) prepareConsume(ctx context.Context, topics []string, limit decimal
 		return s, nil, err
 	}
 	for _, topic := range topics {
-		if len(existing.partitions(topic)) == 0 {
+		if existing.isGone(key{topic, 0}) {
 			return s, nil, fmt.Errorf("topic %s does not exist in Kafka", topic)
 		}
 	}

@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 )
@@ -66,14 +68,33 @@ does not have, and removes them with --execute. Check that it is the right clust
 		if err != nil {
 			return err
 		}
-		existing, err := b.logs(ctx, topicsOf(stored.keys()))
+		gone, err := a.findGone(ctx, b, stored.keys())
 		if err != nil {
 			return err
 		}
-		gone := slices.DeleteFunc(stored.keys(), func(k key) bool { _, exists := existing[k]; return exists })
 		return a.remove(ctx, s, stored, gone, *execute, "Add --execute")
 	})
 	return cmd
+}
+
+// findGone looks twice, since a broker that is starting up knows no topic.
+func (a *app) findGone(ctx context.Context, b *broker, keys []key) ([]key, error) {
+	for look := 0; look < 2 && len(keys) > 0; look++ {
+		time.Sleep(time.Duration(look) * time.Second)
+		existing, err := b.logs(ctx, topicsOf(keys))
+		if err != nil {
+			return nil, err
+		}
+		var doubts []string
+		for _, k := range keys {
+			if err := existing.trouble(k); err != nil {
+				doubts = append(doubts, fmt.Sprintf("%s is left as it is: %v", k, err))
+			}
+		}
+		a.warnOfEach(doubts)
+		keys = slices.DeleteFunc(keys, func(k key) bool { return !existing.isGone(k) })
+	}
+	return keys, nil
 }
 
 func (a *app) openWithBroker(ctx context.Context, job string, mode access) (s store, b *broker, err error) {
@@ -92,18 +113,19 @@ func (a *app) openWithBroker(ctx context.Context, job string, mode access) (s st
 
 // remove shows what it has removed, also when it then fails.
 func (a *app) remove(ctx context.Context, s store, stored contents, keys []key, execute bool, howToExecute string) (err error) {
-	table := [][]string{{"TOPIC", "PARTITION", "OFFSET"}}
-	for i, k := range keys {
-		if execute {
-			if i%100 == 0 {
-				a.err.progress("Removing", i, len(keys))
-			}
-			ctx, cancel := a.bounded(ctx, s, 1)
-			err = s.Delete(ctx, k.topic, k.partition)
-			if cancel(); err != nil {
-				break
-			}
+	done := len(keys)
+	if execute && len(keys) > 0 {
+		to := targets{}
+		for _, k := range keys {
+			to[k] = nil
 		}
+		err = a.change(ctx, s, to, func() (err error) {
+			done, err = a.deleteAll(ctx, s, keys)
+			return err
+		})
+	}
+	table := [][]string{{"TOPIC", "PARTITION", "OFFSET"}}
+	for _, k := range keys[:done] {
 		table = append(table, []string{k.topic, strconv.Itoa(int(k.partition)), stored.offset(k)})
 	}
 	a.err.clearProgress()
@@ -119,5 +141,20 @@ func (a *app) remove(ctx context.Context, s store, stored contents, keys []key, 
 	default:
 		defer a.say("Dry run: nothing was changed. %s to remove %s from %s.", howToExecute, count, s.location)
 	}
-	return errors.Join(err, writeTable(a.out, table, nil))
+	return errors.Join(err, writeTable(a.out, table))
+}
+
+// deleteAll returns how many it has removed.
+func (a *app) deleteAll(ctx context.Context, s store, keys []key) (int, error) {
+	for i, k := range keys {
+		if i%100 == 0 {
+			a.err.progress("Removing", i, len(keys))
+		}
+		ctx, cancel := a.bounded(ctx, s, 1)
+		err := s.Delete(ctx, k.topic, k.partition)
+		if cancel(); err != nil {
+			return i, err
+		}
+	}
+	return len(keys), nil
 }

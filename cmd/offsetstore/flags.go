@@ -181,4 +181,16 @@ func parseDuration(text string) (time.Duration, error) {
 	return d, nil
 }
 
+// parseMoment reads a time, or a duration that counts back from now.
+func parseMoment(text string) (time.Time, error) {
+	if t, err := parseTime(text); err == nil {
+		return t, nil
+	}
+	ago, err := parseDuration(strings.TrimSuffix(text, " ago"))
+	if err != nil {
+		return time.Time{}, usagef("%q is neither a time such as 2026-03-01T10:00:00, which is UTC, or 2026-03-01T10:00:00+08:00, nor a duration such as 20m or PT20M", text)
+	}
+	return time.Now().Add(-ago), nil
+}
+
 func checkTopic(topic string) error { return offsetstore.Position{Topic: topic}.Validate() }

@@ -43,12 +43,14 @@ func (a *app) getCommand() *cobra.Command {
 }
 
 func (a *app) setCommand() *cobra.Command {
-	return &cobra.Command{
+	var metadata string
+	var cmd *cobra.Command
+	cmd = &cobra.Command{
 		Use:   "set TOPIC PARTITION OFFSET",
 		Short: "Store one offset, at once",
 		Long: `Store the next offset to read, at once and without asking a broker. The store is created if
 it is missing. This also mends a damaged position, and one whose topic was recreated: the
-stored topic ID and leader epoch are dropped. The metadata is kept.`,
+stored topic ID and leader epoch are dropped. The metadata is kept, unless --metadata is given.`,
 		Example: "  offsetstore --store ./offsets set orders 0 42",
 		Args:    cobra.ExactArgs(3),
 		RunE: a.action(func(ctx context.Context, args []string) error {
@@ -60,20 +62,34 @@ stored topic ID and leader epoch are dropped. The metadata is kept.`,
 			if err != nil {
 				return usagef("offset %q is not a number from 0 to 9223372036854775807", args[2])
 			}
+			p := offsetstore.Position{Topic: k.topic, Partition: k.partition, Offset: int64(offset), Metadata: metadata}
+			if err := p.Validate(); err != nil {
+				return usagef("--metadata: %w", err)
+			}
 			s, err := a.openStore(ctx, creating)
 			if err != nil {
 				return err
 			}
-			p := offsetstore.Position{Topic: k.topic, Partition: k.partition, Offset: int64(offset)}
-			ctx, cancel := context.WithTimeout(ctx, 2*a.timeout)
-			defer cancel()
-			old, err := s.Get(ctx, k.topic, k.partition)
-			if old != nil {
-				p.Metadata = old.Metadata
-			} else if err != nil && !errors.Is(err, offsetstore.ErrCorrupt) {
-				return err
-			}
-			return s.Commit(ctx, p)
+			return a.set(ctx, s, p, !cmd.Flag("metadata").Changed)
 		}),
 	}
+	cmd.Flags().StringVar(&metadata, "metadata", "", "store this `TEXT` with the offset; '' clears it")
+	return cmd
+}
+
+func (a *app) set(ctx context.Context, s store, p offsetstore.Position, keepMetadata bool) error {
+	positions := []offsetstore.Position{p}
+	if keepMetadata {
+		ctx, cancel := context.WithTimeout(ctx, a.timeout)
+		defer cancel()
+		old, err := s.Get(ctx, p.Topic, p.Partition)
+		if old != nil {
+			positions[0].Metadata = old.Metadata
+		} else if err != nil && !errors.Is(err, offsetstore.ErrCorrupt) {
+			return err
+		}
+		a.dropForeignMetadata(positions)
+		a.sayKeptMetadata(positions)
+	}
+	return a.change(ctx, s, targetsOf(positions...), func() error { return a.commit(ctx, s, positions) })
 }

@@ -32,17 +32,19 @@ type location struct {
 }
 
 // location returns the store that the command line means.
-func (a *app) location() (location, error) {
+func (a *app) location() (location, error) { return a.locationOf(a.group) }
+
+func (a *app) locationOf(group string) (location, error) {
 	spec := cmp.Or(a.store, os.Getenv("OFFSETSTORE_STORE"))
 	switch {
 	case spec != "":
-		l, err := parseLocation(spec, a.group)
-		if err == nil && a.store == "" && a.servers != "" && a.group != "" && l.kind != kafkaKind {
+		l, err := parseLocation(spec, group)
+		if err == nil && a.store == "" && a.servers != "" && group != "" && l.kind != kafkaKind {
 			a.say("Using %s, from OFFSETSTORE_STORE, and not Kafka's own offsets.", l)
 		}
 		return l, err
 	case a.servers != "":
-		return parseLocation("kafka://"+a.servers, a.group)
+		return parseLocation("kafka://"+a.servers, group)
 	}
 	return location{}, usagef("name the store with --store or OFFSETSTORE_STORE, or Kafka's own offsets with --bootstrap-server and --group")
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"os"
@@ -49,7 +50,7 @@ func run(args []string) int {
 		os.Exit(exitFailure)
 	})()
 
-	a := &app{in: os.Stdin, out: newScreen(os.Stdout), err: newScreen(os.Stderr), brokers: map[string]*broker{}}
+	a := &app{in: os.Stdin, out: newScreen(os.Stdout), err: newScreen(os.Stderr), brokers: map[string]*broker{}, databases: map[string]*sql.DB{}}
 	defer a.close()
 	root := a.rootCommand()
 	cmd := root

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -20,11 +22,13 @@ type plan struct {
 	new     []offsetstore.Position
 	execute bool
 	asCSV   bool
+	group   string // for a column of its own, where several are changed
 }
 
 // apply writes the plan if it is to be executed, and shows it. The write comes
 // first, so that a closed pipe cannot stop it halfway.
 func (a *app) apply(ctx context.Context, p plan) error {
+	a.dropForeignMetadata(p.new)
 	if p.asCSV {
 		// A refusal to print must come before the write.
 		if err := posfile.WriteCSV(io.Discard, p.new); err != nil {
@@ -32,7 +36,7 @@ func (a *app) apply(ctx context.Context, p plan) error {
 		}
 	}
 	if p.execute {
-		if err := a.commit(ctx, p.to, p.new); err != nil {
+		if err := a.change(ctx, p.to, targetsOf(p.new...), func() error { return a.commit(ctx, p.to, p.new) }); err != nil {
 			return err
 		}
 		defer a.say("Stored %s in %s.", plural(len(p.new), "position"), p.to.location)
@@ -41,14 +45,29 @@ func (a *app) apply(ctx context.Context, p plan) error {
 		defer a.say("Dry run: nothing was changed. Add --execute to store %s in %s.", plural(len(p.new), "position"), p.to.location)
 	}
 	a.err.clearProgress()
-	if p.asCSV {
+	if p.asCSV && p.group == "" {
 		return posfile.WriteCSV(a.out, p.new)
 	}
-	table := [][]string{{"TOPIC", "PARTITION", "OLD-OFFSET", "NEW-OFFSET"}}
+	table := [][]string{{"GROUP", "TOPIC", "PARTITION", "OLD-OFFSET", "NEW-OFFSET"}}
 	for _, n := range p.new {
-		table = append(table, []string{n.Topic, strconv.Itoa(int(n.Partition)), p.old.offset(keyOf(n)), orDash(&n.Offset)})
+		table = append(table, []string{cell(p.group), n.Topic, strconv.Itoa(int(n.Partition)), p.old.offset(keyOf(n)), orDash(&n.Offset)})
 	}
-	return writeTable(a.out, table, nil)
+	switch {
+	case p.asCSV: // Kafka's form for several groups
+		return csv.NewWriter(a.out).WriteAll(withoutColumns(table, "OLD-OFFSET")[1:])
+	case p.group == "":
+		table = withoutColumns(table, "GROUP")
+	}
+	return writeTable(a.out, table)
+}
+
+// sayKeptMetadata is for positions that move without their metadata changing.
+func (a *app) sayKeptMetadata(positions []offsetstore.Position) {
+	kept := slices.DeleteFunc(slices.Clone(positions), func(p offsetstore.Position) bool { return p.Metadata == "" })
+	if len(kept) > 0 {
+		a.say("The metadata of %s is kept, such as %s of %s. If the consumer has its real position there, change it with set --metadata.",
+			plural(len(kept), "position"), showMetadata(kept[0].Metadata), keyOf(kept[0]))
+	}
 }
 
 // commit writes in one batch where that is all-or-nothing, and else in steps.
@@ -126,6 +145,7 @@ func (a *app) refuseRecreated(ctx context.Context, to location, positions []offs
 		if err == nil && existing.status(p) == statusRecreated {
 			err = errEarlierTopic(keyOf(p), "reset or delete it first")
 		}
+		err = cmp.Or(err, existing.trouble(keyOf(p)))
 	}
 	return err
 }
@@ -137,9 +157,7 @@ func errEarlierTopic(k key, wayOut string) error {
 // warnIfActive tells a dry run what the real one will meet.
 func (a *app) warnIfActive(ctx context.Context, l location) {
 	if b := a.brokers[l.address]; l.kind == kafkaKind && b != nil {
-		ctx, cancel := context.WithTimeout(ctx, a.timeout)
-		defer cancel()
-		if groups, _ := b.admin.DescribeGroups(ctx, l.group); len(groups[l.group].Members) > 0 {
+		if g, _ := b.describeGroup(ctx, l.group); len(g.members) > 0 {
 			a.say("warning: group %q is active, and Kafka will refuse the change until its members stop", l.group)
 		}
 	}

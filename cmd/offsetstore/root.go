@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"io"
 	"slices"
@@ -15,7 +16,8 @@ import (
 type app struct {
 	in       io.Reader
 	out, err *screen
-	started  bool // the command line was accepted
+	started  bool   // the command line was accepted
+	command  string // its name
 
 	store         string
 	group         string
@@ -23,8 +25,9 @@ type app struct {
 	commandConfig string
 	timeout       time.Duration
 
-	brokers map[string]*broker
-	cleanup []func()
+	brokers   map[string]*broker
+	databases map[string]*sql.DB // by address
+	cleanup   []func()
 }
 
 func (a *app) close() {
@@ -39,10 +42,16 @@ func (a *app) say(format string, args ...any) {
 	fmt.Fprintln(a.err, printable(redact(fmt.Sprintf(format, args...))))
 }
 
+func (a *app) warnOfEach(lines []string) {
+	for _, line := range firstFew(lines) {
+		a.say("warning: %s", line)
+	}
+}
+
 // action marks the point from which an error is a failure and not wrong usage.
 func (a *app) action(do func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		a.started = true
+		a.started, a.command = true, cmd.Name()
 		if a.timeout <= 0 {
 			return usagef("--timeout must be more than 0")
 		}
@@ -70,8 +79,8 @@ func (a *app) rootCommand() *cobra.Command {
   kafka://HOST:PORT    with --group: Kafka's own committed offsets
 Without it, --bootstrap-server and --group mean Kafka's own offsets.
 
-The spelling of kafka-consumer-groups.sh works too: --describe, --reset-offsets
-and --delete-offsets stand for describe, reset and delete.
+The spelling of kafka-consumer-groups.sh works too: --list, --describe,
+--reset-offsets and --delete-offsets stand for groups, describe, reset and delete.
 
 Exit codes: 0 done, 1 failed, 2 wrong usage, 3 get found nothing.`,
 		Example: `  offsetstore --store ./offsets describe --bootstrap-server localhost:9092
@@ -93,7 +102,8 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 get found nothing.`,
 	flags.Var((*timeoutValue)(&a.timeout), "timeout", "how long to wait for a server's answer; a bare number is milliseconds")
 
 	root.AddCommand(a.describeCommand(), a.getCommand(), a.setCommand(), a.resetCommand(), a.deleteCommand(), a.pruneCommand(),
-		a.exportCommand(), a.importCommand(), a.copyCommand(), a.verifyCommand(), a.repairCommand(), a.consumeCommand())
+		a.exportCommand(), a.importCommand(), a.copyCommand(), a.verifyCommand(), a.repairCommand(), a.consumeCommand(),
+		a.historyCommand(), a.undoCommand(), a.checkCommand(), a.groupsCommand())
 
 	// By itself cobra answers an unknown shell with its help and exit code 0.
 	root.InitDefaultCompletionCmd()
@@ -107,6 +117,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 get found nothing.`,
 func fromKafkaSpelling(args []string) ([]string, error) {
 	actions := map[string][]string{
 		"--describe":       {"describe", "--" + kafkaColumnsFlag},
+		"--list":           {"groups"},
 		"--reset-offsets":  {"reset"},
 		"--delete-offsets": {"delete"},
 	}

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bufio"
 	"fmt"
-	"io"
 	"os"
 	"regexp"
 	"strconv"
@@ -13,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/offsetstore/offsetstore"
 )
 
 // screen is stdout or stderr.
@@ -55,6 +55,7 @@ const (
 	red    = "31"
 	green  = "32"
 	yellow = "33"
+	plain  = "39"
 )
 
 func (s *screen) paint(colour, text string) string {
@@ -73,37 +74,28 @@ func bar(part, whole int64) string {
 	return strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
 }
 
-// writeTable aligns rows, of which the first is the header. style, if not nil,
-// decorates a cell without changing its width.
-func writeTable(to io.Writer, rows [][]string, style func(column int, cell string) string) error {
-	widths := make([]int, len(rows[0]))
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
-		}
-	}
-	w := bufio.NewWriter(to)
-	for _, row := range rows {
-		for i, cell := range row {
-			end := strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)+2)
-			if i == len(row)-1 {
-				end = "\n"
-			}
-			if style != nil {
-				cell = style(i, cell)
-			}
-			_, _ = w.WriteString(cell + end) // Flush reports a failure
-		}
-	}
-	return w.Flush()
-}
-
 // orDash shows a number that may be unknown.
 func orDash(n *int64) string {
 	if n == nil {
 		return "-"
 	}
 	return strconv.FormatInt(*n, 10)
+}
+
+func offsetOf(p *offsetstore.Position) string {
+	if p == nil {
+		return "-"
+	}
+	return orDash(&p.Offset)
+}
+
+// firstFew keeps a message about thousands of partitions readable.
+func firstFew(lines []string) []string {
+	const most = 20
+	if len(lines) <= most {
+		return lines
+	}
+	return append(lines[:most:most], fmt.Sprintf("and %d more", len(lines)-most))
 }
 
 func plural(n int, noun string) string {

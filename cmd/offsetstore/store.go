@@ -10,11 +10,13 @@ import (
 	"net/url"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/twmb/franz-go/pkg/kerr"
 	_ "modernc.org/sqlite"
 
 	"github.com/offsetstore/offsetstore"
@@ -45,6 +47,12 @@ type store struct {
 	location
 }
 
+// history is nil for Kafka's own offsets.
+func (s store) history() offsetstore.HistoryStore {
+	history, _ := s.Store.(offsetstore.HistoryStore)
+	return history
+}
+
 // openStore opens the store of --store.
 func (a *app) openStore(ctx context.Context, mode access) (store, error) {
 	l, err := a.location()
@@ -59,7 +67,7 @@ func (a *app) open(ctx context.Context, l location, mode access) (s store, err e
 	switch {
 	case mode == creating:
 	case missing:
-		return s, fmt.Errorf("the store %s does not exist; check the path", l.address)
+		return s, errMissingStore(l)
 	case foreign:
 		return s, fmt.Errorf("the directory %s holds no store; check the path", l.address)
 	}
@@ -94,6 +102,10 @@ func (a *app) open(ctx context.Context, l location, mode access) (s store, err e
 	return s, nil
 }
 
+func errMissingStore(l location) error {
+	return fmt.Errorf("the store %s does not exist; check the path", l.address)
+}
+
 func explainOpen(l location, err error) error {
 	switch {
 	case l.isDirectory() && errors.Is(err, offsetstore.ErrLocked):
@@ -109,7 +121,6 @@ func (a *app) openSQL(ctx context.Context, l location, mode access) (offsetstore
 	if err != nil {
 		return nil, err
 	}
-	a.cleanup = append(a.cleanup, func() { _ = db.Close() })
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	if mode != creating {
@@ -121,7 +132,20 @@ func (a *app) openSQL(ctx context.Context, l location, mode access) (offsetstore
 	return sqlstore.Open(ctx, db, l.group)
 }
 
+// connect shares one pool among a database's groups.
 func (a *app) connect(l location, mode access) (*sql.DB, error) {
+	if a.databases[l.address] == nil {
+		db, err := a.newPool(l, mode)
+		if err != nil {
+			return nil, err
+		}
+		a.databases[l.address] = db
+		a.cleanup = append(a.cleanup, func() { _ = db.Close() })
+	}
+	return a.databases[l.address], nil
+}
+
+func (a *app) newPool(l location, mode access) (*sql.DB, error) {
 	if l.kind == postgresKind {
 		config, err := pgx.ParseConfig(l.address)
 		// pgx's messages can quote parts of a malformed URL, which may be the
@@ -175,7 +199,12 @@ type contents struct {
 func (a *app) read(ctx context.Context, s store, in scope) (contents, error) {
 	ctx, cancel := a.bounded(ctx, s, 30_000)
 	defer cancel()
-	positions, err := s.List(ctx)
+	var positions []offsetstore.Position
+	var err error
+	persist(ctx, a.timeout, func() bool {
+		positions, err = s.List(ctx)
+		return !kerr.IsRetriable(err)
+	})
 	c := contents{make(map[key]offsetstore.Position, len(positions)), map[key]*offsetstore.Error{}}
 	for _, p := range positions {
 		if k := keyOf(p); in.has(k) {
@@ -227,17 +256,37 @@ func (c contents) offset(k key) string {
 	if c.damaged[k] != nil {
 		return statusCorrupt
 	}
+	return offsetOf(c.position(k))
+}
+
+func (c contents) position(k key) *offsetstore.Position {
 	if p, found := c.positions[k]; found {
-		return orDash(&p.Offset)
+		return &p
 	}
-	return "-"
+	return nil
+}
+
+// dropForeignMetadata clears what only Kafka can keep, where a client may commit any bytes.
+func (a *app) dropForeignMetadata(positions []offsetstore.Position) {
+	var lines []string
+	for i, p := range positions {
+		if err := p.Validate(); err != nil && p.Metadata != "" {
+			lines = append(lines, fmt.Sprintf("%s: leaving out the metadata %s (%v)", keyOf(p), showMetadata(p.Metadata), err))
+			positions[i].Metadata = ""
+		}
+	}
+	a.warnOfEach(lines)
 }
 
 func keyOf(p offsetstore.Position) key { return key{p.Topic, p.Partition} }
 
 // shellWord quotes text for a command that we suggest.
 func shellWord(text string) string {
-	if !strings.ContainsAny(text, " \t\n'\"$&;|<>()*?[]{}#~!`") {
+	if cell(text) != text && text != "" {
+		quoted := strconv.QuoteToASCII(text)
+		return "$'" + strings.ReplaceAll(quoted[1:len(quoted)-1], "'", `\'`) + "'"
+	}
+	if !strings.ContainsAny(text, " \\\t\n'\"$&;|<>()*?[]{}#~!`") {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"

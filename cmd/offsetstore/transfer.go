@@ -56,6 +56,7 @@ func (a *app) readWhole(ctx context.Context, in scope) ([]offsetstore.Position, 
 	}
 	a.warnUnmatched(in, stored.keys(), s.String())
 	positions, err := stored.whole()
+	a.dropForeignMetadata(positions)
 	return positions, s.location, err
 }
 

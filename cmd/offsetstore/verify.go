@@ -29,13 +29,13 @@ func (a *app) verifyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.check(ctx, s, func(damage *offsetstore.Error) string { return damage.Error() }, "repair shows how to mend them")
+			return a.listDamage(ctx, s, func(damage *offsetstore.Error) string { return damage.Error() }, "repair shows how to mend them")
 		}),
 	}
 }
 
-// check prints a line for each damaged position, and fails if there is one.
-func (a *app) check(ctx context.Context, s store, line func(*offsetstore.Error) string, advice string) error {
+// listDamage prints a line for each damaged position, and fails if there is one.
+func (a *app) listDamage(ctx context.Context, s store, line func(*offsetstore.Error) string, advice string) error {
 	stored, err := a.read(ctx, s, nil)
 	for _, k := range stored.keys() {
 		if damage := stored.damaged[k]; damage != nil {
@@ -82,7 +82,7 @@ the set command that mends it, for you to fill in the offset, and exits 1.`,
 			if !l.isDirectory() {
 				command = "offsetstore --store STORE --group " + shellWord(l.group)
 			}
-			return a.check(ctx, s, func(damage *offsetstore.Error) string {
+			return a.listDamage(ctx, s, func(damage *offsetstore.Error) string {
 				a.say("%v", damage)
 				topic := damage.Topic
 				if strings.HasPrefix(topic, "-") {
@@ -115,7 +115,7 @@ func (a *app) salvage(l location) error {
 	}
 	add(report.Doubtful, "doubtful")
 	add(report.Current, "current")
-	err = errors.Join(err, writeTable(a.out, table, nil))
+	err = errors.Join(err, writeTable(a.out, table))
 	a.say("The journal was damaged at bytes %v, and that file is kept as %s.", report.Damaged, report.Kept)
 	a.say("Recovered %d current and %d doubtful positions. A doubtful one may be older than the last commit, and one that only the damaged part held is absent.",
 		len(report.Current), len(report.Doubtful))

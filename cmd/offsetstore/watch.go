@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
@@ -70,7 +69,7 @@ func (d *describer) frame(rows []row, history []sample, failure error) error {
 			worst, total = max(worst, *r.Lag), total+*r.Lag
 		}
 	}
-	title := fmt.Sprintf("%s  %s", last.at.Format(time.TimeOnly), d.source.location)
+	title := fmt.Sprintf("%s  %s", last.at.Format(time.TimeOnly), d.where)
 	if d.broker != nil {
 		title += fmt.Sprintf("  total lag %d", total)
 	}
@@ -95,14 +94,7 @@ func (d *describer) frame(rows []row, history []sample, failure error) error {
 		table[i+1] = append(table[i+1], catchUp, backlog)
 	}
 	// The bars must fit 80 columns, and these columns hardly change.
-	for _, name := range []string{"LOG-START", "METADATA"} {
-		if column := slices.Index(table[0], name); column >= 0 {
-			for i := range table {
-				table[i] = slices.Delete(table[i], column, column+1)
-			}
-		}
-	}
-	if err := d.writeTable(&frame, table); err != nil {
+	if err := d.writeTable(&frame, withoutColumns(table, "LOG-START", "METADATA")); err != nil {
 		return err
 	}
 	if !redraw {
