@@ -65,13 +65,14 @@ func (b *broker) logs(ctx context.Context, topics []string, positions ...map[key
 		if err = b.look(ctx, found, topics, positions); err != nil {
 			return true
 		}
+		for _, k := range found.troubled() {
+			if cause, ok := errors.AsType[*kerr.Error](found[k].err); ok && !cause.Retriable {
+				err = found.trouble(k)
+				return true
+			}
+		}
 		return len(found.troubled()) == 0
 	})
-	for _, k := range found.troubled() {
-		if cause, ok := errors.AsType[*kerr.Error](found[k].err); ok && !cause.Retriable {
-			err = cmp.Or(err, found.trouble(k))
-		}
-	}
 	return found, cmp.Or(err, ctx.Err())
 }
 

@@ -149,7 +149,7 @@ func (r *resetter) reset(ctx context.Context, l location, p plan) (err error) {
 		err = r.apply(ctx, p)
 	}
 	if err == nil && len(r.left) > 0 {
-		return errors.New("these are not reset; run it again for them:\n  " + strings.Join(firstFew(r.left), "\n  "))
+		return errors.New("these are not reset; run it again for them:\n  " + strings.Join(firstFew(slices.Compact(r.left)), "\n  "))
 	}
 	return err
 }
@@ -222,7 +222,7 @@ func (r *resetter) plan(ctx context.Context, s store) (positions []offsetstore.P
 	}
 	for _, k := range keys {
 		if err := r.logs.trouble(k); err != nil {
-			r.left = append(r.left, fmt.Sprintf("%s: %v", k, err))
+			r.left = append(r.left, err.Error())
 			continue
 		}
 		p, err := r.position(k)

@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 type worldKey struct{}
@@ -26,6 +28,7 @@ type broker struct {
 	*kfake.Cluster
 	addr   string
 	client *kgo.Client
+	fault  *kfake.FaultHandle
 }
 
 func newBroker(w *world, cleanup func(func()), opts ...kfake.Opt) (*broker, error) {
@@ -142,4 +145,73 @@ func member(ts *testscript.TestScript, args []string) {
 	defer cancel()
 	_, err = b.WaitGroupStable(ctx, group, 1)
 	ts.Check(err)
+}
+
+// fault REQUEST TOPIC PARTITION CODE TIMES fails a partition in requests of that name, for
+// ever if TIMES is -1. A partition of - fails the topic. fault off ends it.
+func fault(ts *testscript.TestScript, args []string) {
+	b := current(ts)
+	if b.fault != nil {
+		b.fault.Remove()
+	}
+	if args[0] == "off" {
+		return
+	}
+	keys := map[string]kmsg.Key{"offsets": kmsg.ListOffsets, "metadata": kmsg.Metadata}
+	f := kfake.Fault{Keys: []kmsg.Key{keys[args[0]]}, Topic: args[1], Err: kerr.TypedErrorForCode(int16(number(ts, args[3]))), Count: number(ts, args[4])}
+	if args[0] == "times" {
+		f.Keys = []kmsg.Key{kmsg.ListOffsets}
+		f.When = func(req kmsg.Request) bool {
+			return req.(*kmsg.ListOffsetsRequest).Topics[0].Partitions[0].Timestamp >= 0
+		}
+	}
+	if args[2] != "-" {
+		f.Partitions = []int32{int32(number(ts, args[2]))}
+	}
+	b.fault = b.Fault(f)
+}
+
+// amnesia N makes the broker call every topic unknown in its next N answers about any, as
+// one does while it starts.
+func amnesia(ts *testscript.TestScript, args []string) {
+	current(ts).Fault(kfake.Fault{
+		Keys: []kmsg.Key{kmsg.Metadata}, Err: kerr.UnknownTopicOrPartition, Count: number(ts, args[0]),
+		When: func(req kmsg.Request) bool { return len(req.(*kmsg.MetadataRequest).Topics) > 0 },
+	})
+}
+
+// pending TOPIC OFFSET commits for partition 0 in a transaction that stays open.
+func pending(ts *testscript.TestScript, args []string) {
+	ctx, id := context.Background(), "relay"
+	client, err := kgo.NewClient(kgo.SeedBrokers(current(ts).addr), kgo.TransactionalID(id))
+	ts.Check(err)
+	ts.Defer(client.Close)
+	producer, epoch, err := client.ProducerID(ctx)
+	ts.Check(err)
+	_, err = (&kmsg.AddOffsetsToTxnRequest{TransactionalID: id, ProducerID: producer, ProducerEpoch: epoch, Group: group}).RequestWith(ctx, client)
+	ts.Check(err)
+	resp, err := (&kmsg.TxnOffsetCommitRequest{
+		TransactionalID: id, ProducerID: producer, ProducerEpoch: epoch, Group: group, Generation: -1,
+		Topics: []kmsg.TxnOffsetCommitRequestTopic{{
+			Topic: args[0], TopicID: current(ts).TopicInfo(args[0]).TopicID,
+			Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: int64(number(ts, args[1])), LeaderEpoch: -1}},
+		}},
+	}).RequestWith(ctx, client)
+	ts.Check(err)
+	ts.Check(kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode))
+}
+
+// unstable makes the broker say that the group is at 4 in orders:0, and cannot tell orders:1.
+func unstable(ts *testscript.TestScript, _ []string) {
+	b := current(ts)
+	id := b.TopicInfo("orders").TopicID
+	b.ControlKey(kmsg.OffsetFetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		b.KeepControl()
+		resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
+		resp.Groups = []kmsg.OffsetFetchResponseGroup{{Group: group, Topics: []kmsg.OffsetFetchResponseGroupTopic{{
+			Topic: "orders", TopicID: id,
+			Partitions: []kmsg.OffsetFetchResponseGroupTopicPartition{{Offset: 4, LeaderEpoch: -1}, {Partition: 1, ErrorCode: kerr.UnstableOffsetCommit.Code}},
+		}}}}
+		return resp, nil, true
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/rogpeppe/go-internal/testscript"
@@ -19,6 +21,7 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/history"
 	"github.com/offsetstore/offsetstore/journal"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
@@ -105,8 +108,11 @@ func open(ts *testscript.TestScript, spec string, opts ...offsetstore.Option) (s
 // seed STORE TOPIC:PARTITION=OFFSET[@EPOCH][;METADATA[;TOPIC-ID]]... commits positions.
 // The metadata may have Go's escapes.
 func seed(ts *testscript.TestScript, args []string) {
-	var positions []offsetstore.Position
-	for _, arg := range args[1:] {
+	commit(ts, args[0], parsePositions(ts, args[1:]))
+}
+
+func parsePositions(ts *testscript.TestScript, args []string) (positions []offsetstore.Position) {
+	for _, arg := range args {
 		parts := strings.Split(arg+";;", ";")
 		topic, rest, _ := strings.Cut(parts[0], ":")
 		partition, offset, _ := strings.Cut(rest, "=")
@@ -121,7 +127,11 @@ func seed(ts *testscript.TestScript, args []string) {
 			Topic: topic, Partition: int32(number(ts, partition)), Offset: int64(number(ts, offset)), Metadata: metadata, TopicID: parts[2], Epoch: epoch,
 		})
 	}
-	if addr, ok := strings.CutPrefix(args[0], "kafka://"); ok {
+	return positions
+}
+
+func commit(ts *testscript.TestScript, spec string, positions []offsetstore.Position) {
+	if addr, ok := strings.CutPrefix(spec, "kafka://"); ok {
 		var offsets kadm.Offsets
 		for _, p := range positions {
 			if p.Epoch == (offsetstore.Epoch{}) {
@@ -132,9 +142,37 @@ func seed(ts *testscript.TestScript, args []string) {
 		ts.Check(kadm.NewClient(brokerAt(ts, addr).client).CommitAllOffsets(context.Background(), group, offsets))
 		return
 	}
-	store := open(ts, args[0])
+	store := open(ts, spec)
 	defer store.Close()
 	ts.Check(store.Commit(context.Background(), positions...))
+}
+
+// noted STORE AGO WHY POSITION... is seed by a consumer, which noted it that long ago.
+func noted(ts *testscript.TestScript, args []string) {
+	ago, err := time.ParseDuration(args[1])
+	ts.Check(err)
+	var notes []history.Note
+	for _, p := range parsePositions(ts, args[3:]) {
+		notes = append(notes, history.Note{Position: p, At: time.Now().Add(-ago), Why: args[2]})
+	}
+	commit(ts, args[0], parsePositions(ts, args[3:]))
+	store := open(ts, args[0])
+	defer store.Close()
+	ts.Check(history.Append(context.Background(), store.(offsetstore.HistoryStore), notes...))
+}
+
+// spoil STORE PREFIX damages the last page of the history whose name begins so.
+func spoil(ts *testscript.TestScript, args []string) {
+	store := open(ts, args[0])
+	defer store.Close()
+	pages := store.(offsetstore.HistoryStore)
+	sizes, err := pages.ListHistory(context.Background())
+	ts.Check(err)
+	names := slices.DeleteFunc(slices.Collect(maps.Keys(sizes)), func(name string) bool { return !strings.HasPrefix(name, args[1]) })
+	data, err := pages.ReadHistory(context.Background(), slices.Max(names))
+	ts.Check(err)
+	data[len(data)/2] ^= 1
+	ts.Check(pages.WriteHistory(context.Background(), slices.Max(names), data))
 }
 
 // holds [-all] STORE POSITION... checks all that a store holds. With -all that

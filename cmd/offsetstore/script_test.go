@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,12 +44,17 @@ func TestScripts(t *testing.T) {
 	runScripts(t, files, func(*testscript.Env) {})
 }
 
-// TestEachKindOfStore runs each-*.txtar with $STORE of every kind.
+// TestEachKindOfStore runs each-*.txtar with $STORE of every kind, and each-history-*.txtar
+// with those that have one.
 func TestEachKindOfStore(t *testing.T) {
 	for _, kind := range kinds {
 		t.Run(kind, func(t *testing.T) {
 			needKinds(t, kind)
-			runScripts(t, scripts(t, "each-*"), func(env *testscript.Env) {
+			files := scripts(t, "each-*")
+			if kind == "kafka" {
+				files = slices.DeleteFunc(files, func(file string) bool { return strings.Contains(file, "each-history-") })
+			}
+			runScripts(t, files, func(env *testscript.Env) {
 				env.Setenv("STORE", newStore(env, kind, "store"))
 			})
 		})
@@ -112,6 +118,13 @@ func runScripts(t *testing.T, files []string, setup func(*testscript.Env)) {
 			"drop":        command(drop),
 			"member":      command(member),
 			"terminal":    command(terminal),
+			"noted":       command(noted),
+			"spoil":       command(spoil),
+			"fault":       command(fault),
+			"amnesia":     command(amnesia),
+			"pending":     command(pending),
+			"unstable":    command(unstable),
+			"capture":     command(capture),
 		},
 	})
 }
@@ -200,6 +213,15 @@ func unescape(ts *testscript.TestScript, args []string) {
 	text, err := strconv.Unquote(`"` + args[1] + `"`)
 	ts.Check(err)
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(text), 0o666))
+}
+
+// capture NAME PATTERN sets a variable to the pattern's first group in stdout.
+func capture(ts *testscript.TestScript, args []string) {
+	match := regexp.MustCompile(args[1]).FindStringSubmatch(ts.ReadFile("stdout"))
+	if match == nil {
+		ts.Fatalf("no match")
+	}
+	ts.Setenv(args[0], match[1])
 }
 
 // generate FILE N writes a CSV of N positions.

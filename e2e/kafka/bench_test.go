@@ -169,6 +169,15 @@ func BenchmarkMonitor(b *testing.B) {
 	b.Run("ConsumeBatch", measure(batchesOf(5000)))
 }
 
+// BenchmarkHistory gives the throughput of Consume on a FileStore over that with NoHistory.
+func BenchmarkHistory(b *testing.B) {
+	const total = 6_000_000
+	cfg := backlog(b, 8, total)
+	without := cfg
+	without.Checkpoint.NoHistory = true
+	reportThroughput(b, total, onFiles(b, clients[0], cfg), onFiles(b, clients[0], without))
+}
+
 // scrapeEverySecond asks what /metrics and /healthz would. stop returns how often.
 func scrapeEverySecond(m *checkpoint.Monitor) (stop func() int) {
 	result := make(chan int)

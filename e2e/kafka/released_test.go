@@ -3,7 +3,6 @@
 package kafka
 
 import (
-	"archive/zip"
 	"bufio"
 	"bytes"
 	"database/sql"
@@ -21,14 +20,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
-	"github.com/offsetstore/offsetstore/internal/testenv"
+	"github.com/offsetstore/offsetstore/e2e/internal/released"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
 const (
-	// releasedCommit has adapters that speak the group protocol through their own clients.
-	releasedCommit = "f09cc98471c99958a46ed81b4331e50c1ca30f28"
-
 	mixedPartitions = 4
 	mixedBacklog    = 50 // records kept waiting in each partition
 )
@@ -69,17 +65,7 @@ func TestGroupWithAReleasedMemberLosesNothing(t *testing.T) {
 // extractReleased returns this package's directory in a copy of the released
 // commit, to which it has added the member program.
 func extractReleased(t *testing.T) string {
-	git := testenv.Tool(t, "git")
-	if exec.CommandContext(t.Context(), git, "cat-file", "-e", releasedCommit).Run() != nil {
-		testenv.Missing(t, "this test needs a clone with its whole history: run git fetch --unshallow")
-	}
-	archive, err := exec.CommandContext(t.Context(), git, "-C", "../..", "archive", "--format=zip", "-0", releasedCommit).Output()
-	require.NoError(t, err)
-	files, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
-	require.NoError(t, err)
-	root := t.TempDir()
-	require.NoError(t, os.CopyFS(root, files))
-	dir := filepath.Join(root, "e2e", "kafka")
+	dir := filepath.Join(released.Extract(t), "e2e", "kafka")
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "testdata", "member"), os.DirFS("testdata/member")))
 	return dir
 }

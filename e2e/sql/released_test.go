@@ -1,9 +1,7 @@
 package sql_test
 
 import (
-	"archive/zip"
 	"bufio"
-	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,23 +12,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/offsetstore/offsetstore/internal/testenv"
+	"github.com/offsetstore/offsetstore/e2e/internal/released"
 )
 
-// releasedCommit has a store that knows no epochs.
-const releasedCommit = "f09cc98471c99958a46ed81b4331e50c1ca30f28"
-
 func buildReleasedOperator(t *testing.T) (program string) {
-	git := testenv.Tool(t, "git")
-	if exec.CommandContext(t.Context(), git, "cat-file", "-e", releasedCommit).Run() != nil {
-		testenv.Missing(t, "this test needs a clone with its whole history: run git fetch --unshallow")
-	}
-	archive, err := exec.CommandContext(t.Context(), git, "-C", "../..", "archive", "--format=zip", "-0", releasedCommit).Output()
-	require.NoError(t, err)
-	files, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
-	require.NoError(t, err)
-	root := t.TempDir()
-	require.NoError(t, os.CopyFS(root, files))
+	root := released.Extract(t)
 	dir := filepath.Join(root, "e2e", "operator")
 	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/operator")))
 
