@@ -90,6 +90,9 @@ func TestABatchThatDoesNotReturnHoldsBackOnlyItsPartition(t *testing.T) {
 		r.untilStored(0, 10*(round+1))
 	}
 	close(release)
+	for goal := 0; goal < len(records); goal += 10_000 { // in steps, for the race detector's sake
+		r.until("the backlog shrinks", func() bool { return r.stored(0) >= int64(goal) })
+	}
 	r.untilStored(int64(len(records)), 100)
 	r.stop()
 }

@@ -54,7 +54,10 @@ func (f *fetcher) Add(starts []offsetstore.Position) {
 	f.client.AddConsumePartitions(added)
 
 	if wait, _ := f.client.OptValue(kgo.FetchMaxWait).(time.Duration); wait > defaultFetchWait {
-		f.nudges = []time.Time{time.Now().Add(200 * time.Millisecond), time.Now().Add(700 * time.Millisecond)}
+		f.nudges = nil
+		for after := 200 * time.Millisecond; after < wait; after *= 3 {
+			f.nudges = append(f.nudges, time.Now().Add(after))
+		}
 	}
 }
 
@@ -137,7 +140,7 @@ func (f *fetcher) Poll(ctx context.Context) (fetches []loop.Fetch) {
 
 // nudge ends the fetches in flight soon after partitions were added. Those join only
 // the next fetch, and the broker may hold this one for all of a long FetchMaxWait.
-// The client does not tell when it has taken them on, hence two tries.
+// The client does not tell when it has taken them on, hence tries at growing intervals.
 func (f *fetcher) nudge() {
 	if len(f.nudges) == 0 || time.Now().Before(f.nudges[0]) {
 		return
