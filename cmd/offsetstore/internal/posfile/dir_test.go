@@ -55,6 +55,19 @@ func TestADirectoryOfOtherToolsFiles(t *testing.T) {
 	}
 }
 
+func TestOnlyStreamsGlobalCheckpointHoldsTheNextOffset(t *testing.T) {
+	state := t.TempDir()
+	for dir, want := range map[string]int64{"global": 41, "0_0": 42} {
+		require.NoError(t, os.Rename(files{".checkpoint": "0\n1\na 0 41\n"}.write(t), filepath.Join(state, dir)))
+		t.Chdir(filepath.Join(state, dir))
+		for _, path := range []string{".", ".checkpoint", filepath.Join(state, dir), filepath.Join("..", dir, ".checkpoint")} {
+			file, err := Read(path, nil, Options{From: "streams"})
+			require.NoError(t, err)
+			assert.Equal(t, want, file.Positions[0].Offset, "%s in %s", path, dir)
+		}
+	}
+}
+
 func TestOneOffsetFileIsReadByItsName(t *testing.T) {
 	dir := files{"orders-0.offset": "42"}.write(t)
 	file, err := Read(filepath.Join(dir, "orders-0.offset"), nil, Options{})

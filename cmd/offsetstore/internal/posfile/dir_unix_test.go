@@ -17,5 +17,5 @@ func TestAPipeInADirectoryIsPassedOver(t *testing.T) {
 	file, err := Read(dir, nil, Options{})
 	require.NoError(t, err)
 	assert.Equal(t, clean[1:], file.Positions)
-	assert.Equal(t, []string{"passed over " + dir + `/\x1b-1.offset, which is not a regular file`}, file.Notes)
+	assert.Equal(t, []string{"passed over " + dir + `/\x1b-1.offset, which is not a regular file named as an offset or checkpoint file`}, file.Notes)
 }

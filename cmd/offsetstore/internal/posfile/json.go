@@ -4,223 +4,148 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"iter"
+	"regexp"
+	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
-
-	"github.com/offsetstore/offsetstore"
 )
 
 const jsonVersion = "1"
 
-// isJSON leaves a title in brackets to the table reader.
-func isJSON(text string) bool {
-	if text = trim(text); strings.HasPrefix(text, "[") {
-		first, _ := utf8.DecodeRuneInString(trim(text[1:]))
-		return !unicode.IsLetter(first)
-	}
-	return strings.HasPrefix(text, "{")
+// jsonStart leaves a title or a log's line in brackets to the table reader. It
+// takes JSON below a stray line, so that the error is about that line.
+var jsonStart = regexp.MustCompile(`^\s*(\{|\[\s*([]{]|$))|^.*\n[\s[]*\{\s*"`)
+
+// value is valid JSON, and the line that it starts on.
+type value struct {
+	text string
+	line int
 }
 
-// jsonReader walks tokens, because Unmarshal lets the last of two equal keys
-// win, knows no lines, and would read every position before counting any.
-type jsonReader struct {
-	*reader
-	dec  *json.Decoder
-	text string
+func (v value) isObject() bool { return strings.HasPrefix(v.text, "{") }
+func (v value) isArray() bool  { return strings.HasPrefix(v.text, "[") }
 
-	line, counted int // text[counted] is on this line
+// members yields those of an object, or an array's with the key "". Unmarshal
+// would let the last of two equal keys win, and knows no lines.
+func (v value) members() iter.Seq2[string, value] {
+	return func(yield func(string, value) bool) {
+		dec := json.NewDecoder(strings.NewReader(v.text))
+		_, _ = dec.Token() // nothing fails on valid JSON
+		var raw json.RawMessage
+		for line, counted := v.line, 0; dec.More(); {
+			var key string
+			if v.isObject() {
+				token, _ := dec.Token()
+				key, _ = token.(string)
+			}
+			_ = dec.Decode(&raw)
+			end := int(dec.InputOffset())
+			start := end - len(raw)
+			line, counted = line+strings.Count(v.text[counted:start], "\n"), start
+			if !yield(key, value{v.text[start:end], line}) {
+				return
+			}
+		}
+	}
 }
 
 func (r *reader) readJSON(text string) error {
-	r.mayBeEmpty = true
-	j := &jsonReader{reader: r, dec: json.NewDecoder(strings.NewReader(text)), text: text, line: 1}
-	var err error
-	if strings.HasPrefix(trim(text), "[") {
-		r.file.Format = "JSON array"
-		err = j.positions()
-	} else {
-		r.file.Format, r.file.Complete = "offsetstore JSON", true
-		err = j.export()
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(struct{}))); ok {
+		return atLine(lastLine(strings.TrimRightFunc(text[:syntax.Offset], isSpace)), fmt.Errorf("the JSON is damaged or cut short: %w", syntax))
 	}
-	if err == nil {
-		if j.advance(); trim(text[j.dec.InputOffset():]) != "" {
-			err = errors.New("there is more text after the JSON")
+	top := value{trim(text), lastLine(text[:strings.IndexAny(text, "[{")])}
+	if top.isArray() {
+		r.file.Format, r.mayBeEmpty = "JSON array", true
+		return r.readArray(top)
+	}
+	// Spark's keys are topics, which may have any name, but their values are all objects.
+	others := map[string]value{}
+	for key, v := range top.members() {
+		if _, repeated := others[fold(key)]; repeated {
+			return atLine(v.line, fmt.Errorf("%.40q is given twice", key))
+		}
+		if !v.isObject() {
+			others[fold(key)] = v
 		}
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		j.line, err = lineAt(text, len(strings.TrimRightFunc(text, isSpace))), errors.New("the JSON is cut short")
-	} else if _, ok := errors.AsType[*json.SyntaxError](err); ok {
-		j.advance()
-		err = fmt.Errorf("the JSON is damaged: %w", err)
+	switch version := others["version"]; {
+	case len(others) == 0:
+		return r.readSpark(top)
+	case version.text != "" && version.text != jsonVersion:
+		return atLine(version.line, fmt.Errorf("the version is %.40q, and this release reads version %s", version.text, jsonVersion))
+	case version.text != "" && others["positions"].isArray():
+		r.file.Format, r.file.Complete, r.mayBeEmpty = "offsetstore JSON", true, true
+		return r.readArray(others["positions"])
+	case others["offsets"].isArray() && strings.Contains(text, `"kafka_topic"`):
+		// Only a sink has this key. A source such as MirrorMaker keeps the last offset copied.
+		r.file.Format = "Kafka Connect JSON"
+		return r.readArray(others["offsets"])
 	}
-	return atLine(j.line, err)
+	return errors.New(`this JSON is neither an export, which has "version" and "positions", nor an array of positions, Spark's offsets or a Kafka Connect sink's`)
 }
 
-// advance moves line to that of the next token.
-func (j *jsonReader) advance() {
-	next := len(j.text) - len(strings.TrimLeft(j.text[j.dec.InputOffset():], " \t\n,:"))
-	j.line += strings.Count(j.text[j.counted:next], "\n")
-	j.counted = next
+func (r *reader) readArray(array value) error {
+	for _, object := range array.members() {
+		rec := record{}
+		err := rec.fill(object)
+		// describe has null where it knows no offset; an export never does.
+		if rec[colOffset] == "null" && !r.file.Complete {
+			rec[colOffset] = unknown
+		}
+		if err == nil {
+			err = r.add(rec, object.line)
+		}
+		if err != nil {
+			return atLine(object.line, err)
+		}
+	}
+	return nil
 }
 
-func (j *jsonReader) export() error {
-	var hasVersion, hasPositions bool
-	err := j.object(func(key string) error {
-		if key == "positions" {
-			if hasPositions {
-				return errors.New(`"positions" is given twice`)
+// readSpark reads {"topic":{"partition":offset}}.
+func (r *reader) readSpark(top value) error {
+	r.file.Format = "Spark JSON"
+	for topic, partitions := range top.members() {
+		for number, offset := range partitions.members() {
+			rec := record{colTopic: topic, colPartition: number, colOffset: strings.Trim(offset.text, `"`)}
+			if err := r.add(rec, offset.line); err != nil {
+				return atLine(offset.line, err)
 			}
-			hasPositions = true
-			return j.positions()
 		}
-		var raw json.RawMessage
-		if err := j.dec.Decode(&raw); err != nil || key != "version" {
-			return err
-		}
-		if hasVersion = true; string(raw) != jsonVersion {
-			return fmt.Errorf("the version is %.40q, and this release reads version %s", raw, jsonVersion)
-		}
-		return nil
-	})
-	if err == nil && (!hasVersion || !hasPositions) {
-		return errors.New(`this JSON is neither an export, which has "version" and "positions", nor an array of positions`)
 	}
-	return err
+	return nil
 }
 
-func (j *jsonReader) open(delim json.Delim, what string) error {
-	j.advance()
-	token, err := j.dec.Token()
-	if err == nil && token != delim {
-		return fmt.Errorf("expected %s", what)
-	}
-	return err
-}
-
-// object calls value for each key, to read what follows it.
-func (j *jsonReader) object(value func(key string) error) error {
-	if err := j.open('{', "an object with topic, partition and offset"); err != nil {
-		return err
-	}
-	for j.dec.More() {
-		j.advance()
-		token, err := j.dec.Token()
+// fill takes an object's strings as their text, and other values as they stand.
+func (rec record) fill(object value) (err error) {
+	for key, v := range object.members() {
+		col := meaning(key)
+		_, repeated := rec[col]
+		isText := slices.Contains([]column{colTopic, colGroup, colTopicID, colMetadata}, col)
+		switch {
+		case v.isObject() && (key == "partition" || key == "offset") && strings.Contains(v.text, `"kafka_`):
+			err = rec.fill(v) // Kafka Connect nests its keys
+		case repeated:
+			err = fmt.Errorf("the %.40s is given twice", col)
+		case isText:
+			rec[col], err = v.unquote(col)
+		default:
+			rec[col] = strings.Trim(v.text, `"`)
+		}
 		if err != nil {
 			return err
 		}
-		key, _ := token.(string) // the decoder allows nothing else here
-		if err := value(fold(key)); err != nil {
-			return err
-		}
-	}
-	_, err := j.dec.Token()
-	return err
-}
-
-func (j *jsonReader) positions() error {
-	if err := j.open('[', "an array of positions"); err != nil {
-		return err
-	}
-	for j.dec.More() {
-		if err := j.position(); err != nil {
-			return err
-		}
-	}
-	_, err := j.dec.Token()
-	return err
-}
-
-// field is a known key's value.
-type field struct {
-	text        string
-	given, null bool
-}
-
-func (j *jsonReader) position() error {
-	var topic, partition, offset, group, topicID, metadata field
-	var raw json.RawMessage
-	var epoch string
-	err := j.object(func(key string) error {
-		if err := j.dec.Decode(&raw); err != nil {
-			return err
-		}
-		switch key {
-		case "topicid":
-			return topicID.set("topic ID", raw)
-		case "metadata":
-			return metadata.set(key, raw)
-		case "epoch":
-			if epoch != "" && j.file.Complete {
-				return errors.New("the epoch is given twice")
-			}
-			epoch = string(raw)
-			return nil
-		}
-		switch col := meaning(key); col {
-		case colTopic:
-			return topic.set(col, raw)
-		case colPartition:
-			return partition.set(col, raw)
-		case colOffset:
-			return offset.set(col, raw)
-		case colGroup:
-			return group.set(col, raw)
-		}
-		return nil // describe's, or a later release's
-	})
-	if err != nil {
-		return err
-	}
-	// describe has null where it knows no offset; an export never does.
-	e, err := parseEntry(j.line, topic.text, partition.text, offset.text, offset.null && !j.file.Complete)
-	if err != nil {
-		return err
-	}
-	e.group = group.text
-	if j.file.Complete {
-		e.TopicID, e.Metadata = topicID.text, metadata.text
-		e.Epoch = j.epoch(e, epoch)
-	} else if topicID.text != "" || metadata.text != "" {
-		j.note("passed over the topic ID and metadata of %s partition %d, which only the JSON of export carries", e.Topic, e.Partition)
-	}
-	return j.add(e)
-}
-
-// epoch passes over one that cannot be understood, since the position is good without it.
-func (j *jsonReader) epoch(e entry, text string) offsetstore.Epoch {
-	if text == "" || text == "null" {
-		return offsetstore.Epoch{}
-	}
-	epoch := offsetstore.Epoch{Number: -1} // a missing number must not read as epoch 0
-	if json.Unmarshal([]byte(text), &epoch) != nil || !counts(epoch, e.Offset) {
-		j.note("passed over the epoch of %s partition %d, which is not that of offset %d", e.Topic, e.Partition, e.Offset)
-		return offsetstore.Epoch{}
-	}
-	return epoch
-}
-
-func (f *field) set(name string, raw json.RawMessage) error {
-	if f.given {
-		return fmt.Errorf("the %s is given twice", name)
-	}
-	f.given = true
-	switch s := string(raw); {
-	case s == "null":
-		f.null = true
-	case s[0] != '"' && (name == colPartition || name == colOffset):
-		f.text = s
-	case s[0] != '"':
-		return fmt.Errorf("%s %.40q is not a string", name, s)
-	default:
-		// Unmarshal puts U+FFFD for bad bytes and for half a surrogate pair.
-		err := json.Unmarshal(raw, &f.text)
-		n := strings.Count(f.text, "\ufffd")
-		if n > 0 && n > strings.Count(s, "\ufffd")+strings.Count(strings.ToLower(s), `\ufffd`) {
-			return fmt.Errorf("the %s is not valid Unicode; save the file as UTF-8", name)
-		}
-		return err
 	}
 	return nil
+}
+
+func (v value) unquote(col column) (text string, err error) {
+	if json.Unmarshal([]byte(v.text), &text) != nil {
+		return "", fmt.Errorf("%s %.40q is not a string", col, v.text)
+	}
+	// Unmarshal puts U+FFFD for bad bytes and for half a surrogate pair.
+	if strings.Count(text, "\ufffd") > strings.Count(v.text, "\ufffd")+strings.Count(strings.ToLower(v.text), `\ufffd`) {
+		return "", fmt.Errorf("the %s is not valid Unicode; save the file as UTF-8", col)
+	}
+	return text, nil
 }

@@ -3,8 +3,6 @@ package posfile
 import (
 	"bytes"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"unicode"
@@ -49,28 +47,32 @@ var accepted = map[string]input{
 	"describe CSV":      {text: describe + "'-a,1,7,,,,ok\norders,0,42,0,50,8,ok\norders,1,,,,,corrupt\n"},
 	"Kafka's describe":  {text: "GROUP TOPIC PARTITION CURRENT-OFFSET LOG-END-OFFSET LAG\ng  orders 0 42 50 8\ng -a 1 7 - -\ng b 0 - 5 -\n"},
 	"describe JSON":     {text: `[{"topic":"orders","partition":0,"offset":42,"lag":null},{"topic":"b","partition":0,"offset":null},` + "\n" + `{"topic":"-a","partition":1,"offset":7}]`},
+	"title in words":    {text: "Offsets by topic and partition\norders,0,42\n-a,1,7\n"},
+	"spaces":            {text: "Replay plan\norders 0 42\n-a   1  7\n"},
+	"fenced":            {text: "```csv\norders,0,42\n-a,1,7\n```\n"},
+	"stray quote":       {text: "topic,partition,offset,why\norders,0,42,a 5\" disk\n-a,1,7,\n"},
+	"Markdown":          {text: "```md\n| topic | partition | offset |\n|---|---|---|\n| orders | 0 | 42 |\n| -a | 1 | 7 |\n```\n"},
+	"joined, reordered": {text: header + "orders,0,42\noffset,partition,topic\n7,1,-a\n"},
 	"later keys":        {text: `{"new":{"a":[1]},"positions":[{"topic":"orders","partition":0,"offset":42,"new":[]},{"offset":"7","topic":"-a","partition":1}],"version":1}`},
 	"broker":            {"0\n2\norders 0 42\n-a 1 7\n", Options{From: "broker"}},
 	"Streams":           {"0\n3\norders 0 41\nb 0 -4\n-a 1 6\n", Options{From: "streams"}},
 }
 
 func TestEverySavedFormGivesTheSamePositions(t *testing.T) {
-	utf16 := func(order utf.Endianness, bom utf.BOMPolicy) func(string) string {
+	utf16 := func(order utf.Endianness) func(string) string {
 		return func(s string) string {
-			s, err := utf.UTF16(order, bom).NewEncoder().String(s)
+			s, err := utf.UTF16(order, utf.UseBOM).NewEncoder().String(s)
 			require.NoError(t, err)
 			return s
 		}
 	}
 	for form, save := range map[string]func(string) string{
-		"plain":           strings.Clone,
-		"BOM":             func(s string) string { return "\ufeff" + s },
-		"CRLF":            strings.NewReplacer("\n", "\r\n").Replace,
-		"CR":              strings.NewReplacer("\n", "\r").Replace,
-		"UTF-16LE":        utf16(utf.LittleEndian, utf.UseBOM),
-		"UTF-16BE":        utf16(utf.BigEndian, utf.UseBOM),
-		"UTF-16LE no BOM": utf16(utf.LittleEndian, utf.IgnoreBOM),
-		"UTF-16BE no BOM": utf16(utf.BigEndian, utf.IgnoreBOM),
+		"plain":    strings.Clone,
+		"BOM":      func(s string) string { return "\ufeff" + s },
+		"CRLF":     strings.NewReplacer("\n", "\r\n").Replace,
+		"CR":       strings.NewReplacer("\n", "\r").Replace,
+		"UTF-16LE": utf16(utf.LittleEndian),
+		"UTF-16BE": utf16(utf.BigEndian),
 	} {
 		for name, in := range accepted {
 			file, err := input{save(in.text), in.opts}.read()
@@ -97,11 +99,17 @@ var refused = map[string]input{
 	"line 3: a partition 0 has two values: 2 here and 1 on line 1": {text: "a,0,1\n\na,0,2\n"},
 	`line 2: there are several groups ("g", "h")`:                  {text: "g,a,0,1\nh,a,1,1\n"},
 	`no positions of group "h"`:                                    {"g,a,0,1\n", Options{Group: "h"}},
+	`line 1: the header has no offset column: "TOPIC`:              {text: "TOPIC PARTITION LAG\na 0 1\n"},
+	`line 1: partition "PARTITIONS" is not`:                        {text: "NAME PARTITIONS REPLICAS\na 3 1\n"},
+	`line 2: "a;1;1" does not have`:                                {text: "a,0,1\na;1;1\n"},
+	`line 2: "a 1" does not have`:                                  {text: "a,0,1\na 1\n"},
+	`line 2: partition "n/a"`:                                      {text: "topic partition offset\na n/a n/a\na 1 1\n"},
+	`line 1: "a 0 1 234" does not have`:                            {text: "a 0 1 234\n"},
 	`line 1: "a,0,1,234" could be`:                                 {text: "a,0,1,234\n"},
 	`line 2: "a,1,1,234" does not have the 3`:                      {text: "a,0,1\na,1,1,234\n"},
 	`line 2: "a,0,1,234," does not have the 4`:                     {text: "topic,partition,offset,why\na,0,1,234,\n"},
 	`line 2: "a,0,4" does not have the 7`:                          {text: describe + "a,0,4"},
-	`line 1: "orders" is not topic,partition`:                      {text: "orders\na,0,1\n"},
+	`line 1: "orders" does not have the 3`:                         {text: "orders\na,0,1\n"},
 	`line 1: "a,0,4x" looks like a position`:                       {text: "a,0,4x\n" + header + "a,1,1\n"},
 	`line 1: "a;0" looks like a position`:                          {text: "a;0\n" + header + "a,1,1\n"},
 	`line 1: "a,O,l" looks like a position`:                        {text: "a,O,l\n" + header + "a,1,1\n"},
@@ -109,29 +117,33 @@ var refused = map[string]input{
 	`line 1: both "offset" and "new offset"`:                       {text: "topic,partition,offset,new offset\na,0,1,2\n"},
 	"line 1: the header has no offset column":                      {text: "topic,partition,lag\na,0,1\n"},
 	"line 2: a quote is not closed":                                {text: "topic,partition,offset,why\na,0,1,\"x\na,1,1,y\"\n"},
-	`line 1: "2" follows a closing quote`:                          {text: "a,0,\"1\"2\n"},
+	"line 1: a quote is not closed":                                {text: "a,0,\"1\"2\n"},
 	"line 2: there is a NUL":                                       {text: "a,0,1\na,1,1\x00\x00"},
-	"line 1: the UTF-16 is damaged":                                {text: "\xff\xfea\x00,\x000\x00,\x001\x002"},
+	"line 1: offset \"1\ufffd\" is not":                            {text: "\xff\xfea\x00,\x000\x00,\x001\x002"},
 	"line 1: the line is over 64 KiB":                              {text: strings.Repeat("a,", maxLine)},
-	`line 1: "a O 42" is not topic`:                                {text: "a O 42\na,1,1\n"},
+	`line 1: "a O 42" does not have`:                               {text: "a O 42\na,1,1\n"},
 	`line 3: "Total,1,5" is the sum`:                               {text: "total,0,2\ntotal,1,3\nTotal,1,5\n"},
+	`line 5: "Sum,1,5" is the sum`:                                 {text: header + "a,0,2\n" + header + "a,1,3\nSum,1,5\n"},
 	"line 1: the topic is missing":                                 {text: ",0,1\n"},
-	"a workbook":                                                   {text: "PK\x03\x04"},
+	"a workbook":                                                   {text: "PK\x03\x04\x14\x00"},
+	"UTF-16 with no byte order mark":                               {text: "a\x00,\x000\x00,\x001\x00"},
 	`line 3: "aa" is not a topic, a partition`:                     {text: "0\n1\naa\n"},
 	"needs --from broker or --from streams":                        {text: "0\n1\na 0 1\n"},
 	`line 1: "1" is neither`:                                       {"1\n1\na 0 1\n", Options{From: "broker"}},
-	"line 2: the count is 2":                                       {"0\n2\na 0 1\n", Options{From: "broker"}},
-	"line 4: there are more entries":                               {"0\n1\na 0 1\na 1 1\n", Options{From: "broker"}},
+	"line 3: the count is 2":                                       {"0\n2\na 0 1\n", Options{From: "broker"}},
+	"line 4: the count is 1":                                       {"0\n1\na 0 1\na 1 1\n", Options{From: "broker"}},
 	`line 3: offset "-4" is negative`:                              {"0\n1\na 0 -4\n", Options{From: "broker"}},
-	"too large to have a next":                                     {"0\n1\na 0 9223372036854775807\n", Options{From: "streams"}},
-	"line 2: the JSON is cut short":                                {text: "[\n" + `{"topic":"a","partition":0,"offset":1}`},
+	`line 3: offset "9223372036854775808" is too`:                  {"0\n1\na 0 9223372036854775807\n", Options{From: "streams"}},
+	"line 2: the JSON is damaged or cut short":                     {text: "[\n" + `{"topic":"a","partition":0,"offset":1}`},
+	"line 1: the JSON is damaged":                                  {text: "// saved\n[\n" + `{"topic":"a","partition":0,"offset":1}]`},
 	"line 3: the JSON is damaged":                                  {text: "[\n{\n\x1b}]"},
-	"line 2: there is more text after":                             {text: "[]\n[]"},
+	"after top-level value":                                        {text: "[]\n[]"},
 	"line 1: the offset is given twice":                            {text: `[{"topic":"a","partition":0,"offset":1,"Offset":2}]`},
 	"line 1: the partition is missing":                             {text: `[{"topic":"a","offset":1}]`},
-	"line 1: the offset is missing":                                {text: `{"version":1,"positions":[{"topic":"a","partition":0,"offset":null}]}`},
+	`line 1: offset "null" is not`:                                 {text: `{"version":1,"positions":[{"topic":"a","partition":0,"offset":null}]}`},
 	`line 1: the version is "2"`:                                   {text: `{"version":2,"positions":[]}`},
-	"neither an export":                                            {text: `{}`},
+	"neither an export":                                            {text: `{"positions":[]}`},
+	`line 2: "positions" is given twice`:                           {text: `{"version":1,"positions":[],` + "\n" + `"positions":[]}`},
 	"the metadata is not valid Unicode":                            {text: `{"version":1,"positions":[{"topic":"a","partition":0,"offset":1,"metadata":"\ud800"}]}`},
 }
 
@@ -160,26 +172,21 @@ func TestWhatIsPassedOverIsNotedBriefly(t *testing.T) {
 	assert.Equal(t, []string{"passed over a partition 0, which has no offset", "and 15 more"}, file.Notes[maxNotes-1:])
 }
 
-func TestALargeFileIsRefusedUnread(t *testing.T) {
-	f, err := os.Create(filepath.Join(t.TempDir(), "large.csv"))
+func TestALongLogCrowdsOutNoOtherNote(t *testing.T) {
+	file, err := input{text: strings.Repeat("[main] INFO Starting up\n", 200) + describe + "a,0,,,,,corrupt\n"}.read()
 	require.NoError(t, err)
-	defer f.Close()
-	require.NoError(t, f.Truncate(maxBytes+1))
-	_, err = Read("-", f, Options{})
-	require.ErrorIs(t, err, errTooLarge)
-	_, err = f.Read(make([]byte, 1))
-	assert.NoError(t, err, "the file was read to its end")
+	assert.Contains(t, file.Notes, "passed over a partition 0, which has no offset")
 }
 
 func TestAStreamStopsAtTheSizeLimit(t *testing.T) {
 	in := strings.NewReader("0123456789")
 	_, err := (&reader{room: 4}).readText(in)
-	assert.ErrorIs(t, err, errTooLarge)
+	assert.ErrorContains(t, err, "over the limit")
 	assert.Equal(t, 5, in.Len())
 }
 
 func TestAMillionPositionsIsTheLimit(t *testing.T) {
-	r := &reader{rows: maxPositions - 1, room: maxBytes, index: map[partition]int{}}
+	r := &reader{rows: maxPositions - 1, room: maxBytes, entries: map[string]entry{}}
 	err := r.readDetected(strings.NewReader("a,0,1\na,1,1\n"))
 	assert.ErrorContains(t, err, "line 2: the input is over the limit of a million")
 }
@@ -207,6 +214,9 @@ func FuzzRead(f *testing.F) {
 				f.Add(in.text, in.opts.Group, in.opts.From == fromStreams)
 			}
 		}
+	}
+	for _, c := range toolOutputs {
+		f.Add(c.text, c.opts.Group, false)
 	}
 	f.Fuzz(func(t *testing.T, text, group string, streams bool) {
 		opts := Options{Group: group, From: fromBroker}

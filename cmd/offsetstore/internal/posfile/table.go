@@ -3,172 +3,124 @@ package posfile
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
-const separators = ",;\t|"
+// groupLine is how rpk, which has no column for it, names the group of the table below.
+var groupLine = regexp.MustCompile(`^GROUP\s+(\S+(?: \S+)*)$`)
 
-// table is the layout of a CSV file.
-type table struct {
-	format  string
-	sep     byte           // ' ' stands for any run of spaces
-	start   int            // the first line that may hold a position
-	header  []string       // nil in Kafka's CSV
-	width   int            // of the header, with the empty cells at its end
-	columns map[string]int // by meaning
-
-	partitions, offsets int64 // sums of the rows so far
-}
-
-// kafkaTable takes the layout of a file without a header from its first row.
-func kafkaTable(first row) *table {
-	t := &table{format: "Kafka CSV", sep: ',', start: first.line}
-	width := 0
-	for _, sep := range []byte(separators) {
-		cells, _ := split(nil, first.text, sep) // reading the row reports the error
-		if n := len(withoutEmptyEnd(cells)); n > max(width, 1) {
-			t.sep, width = sep, n
+// readTable reads the rows below each header, or those of a file that has none.
+func (r *reader) readTable(text string) error {
+	r.file.Format = "Kafka CSV"
+	sep, t := r.findLayout(text) // t is nil above a header
+	var group string
+	for l := range lines(text) {
+		cells, err := r.split(l.text, sep)
+		switch missing := missingColumns(l.text, sep, cells); {
+		case len(missing) == 0 && err == nil:
+			t = newTable(sep, l.text, cells)
+			err = r.takeHeader(t)
+		case len(missing) == 1 && t != nil:
+			// Passed over, such a header would turn its lags into offsets.
+			err = fmt.Errorf("the header has no %s column: %.80q", missing[0], l.text)
+		case sep == aligned && groupLine.MatchString(trim(l.text)):
+			t, group = nil, groupLine.FindStringSubmatch(trim(l.text))[1]
+		case t == nil && looksLikePosition(l.text):
+			err = fmt.Errorf("%.80q looks like a position, but is above the header", l.text)
+		case t == nil || t.isRemark(l.text, cells):
+			r.note("passed over line %d, which is no position: %.80q", l.number, trim(l.text))
+			err = nil // a remark's quotes need not pair
+		case err == nil:
+			err = r.addRow(t, l, cells, group)
 		}
-	}
-	t.columns = map[string]int{colTopic: 0, colPartition: 1, colOffset: 2}
-	if width == 4 {
-		t.columns = map[string]int{colGroup: 0, colTopic: 1, colPartition: 2, colOffset: 3}
-	}
-	return t
-}
-
-func (t *table) has(name string) bool {
-	return slices.ContainsFunc(t.header, func(cell string) bool { return fold(cell) == name })
-}
-
-func (r *reader) readTable(text string, t *table) error {
-	r.file.Format = t.format
-	// Only a report on lag lists partitions that have no position.
-	isReport := t.has("lag")
-	r.mayBeEmpty = isReport && t.has("status")
-	if t.has("metadata") || t.has("topicid") {
-		r.note("passed over the topic IDs and metadata, which only the JSON of export carries")
-	}
-	var cells []string
-	for row, err := range rows(text) {
 		if err != nil {
-			return err
-		}
-		if row.line < t.start {
-			continue
-		}
-		if cells, err = split(cells[:0], row.text, t.sep); err != nil {
-			return atLine(row.line, err)
-		}
-		if slices.EqualFunc(withoutEmptyEnd(cells), t.header, strings.EqualFold) {
-			continue // joined files repeat their header
-		}
-		if err := r.addRow(t, row, cells, isReport); err != nil {
-			return atLine(row.line, err)
+			return atLine(l.number, err)
 		}
 	}
 	return nil
 }
 
-func (r *reader) addRow(t *table, row row, cells []string, isReport bool) error {
-	if err := t.checkWidth(row, cells); err != nil {
-		return err
-	}
-	topic, offset := cells[t.columns[colTopic]], cells[t.columns[colOffset]]
-	if strings.HasPrefix(topic, "'-") {
-		topic = topic[1:] // the apostrophe keeps a spreadsheet from seeing a formula
-	}
-	e, err := parseEntry(row.line, topic, cells[t.columns[colPartition]], offset, isReport && (offset == "" || offset == "-"))
-	if err != nil {
-		return err
-	}
-	if i, ok := t.columns[colGroup]; ok {
-		e.group = cells[i]
-		if e.group == "" {
-			return errors.New("the group is missing")
-		}
-		if t.header == nil && isDigits(topic) && r.opts.Group == "" {
-			return fmt.Errorf("%.80q could be group,topic,partition,offset or a position and one more number; add a header or give --group", row.text)
+func (r *reader) takeHeader(t *table) error {
+	for i, name := range t.names {
+		if col := meaning(name); slices.Contains(keyColumns, col) && t.columns[col] != i {
+			return fmt.Errorf("both %.40q and %.40q could be the %s; remove one column", t.names[t.columns[col]], name, col)
 		}
 	}
-	if t.isTotal(e) {
-		return fmt.Errorf("%.80q is the sum of the rows above, not a position; remove it", row.text)
-	}
-	t.partitions, t.offsets = t.partitions+int64(e.Partition), t.offsets+e.Offset
-	return r.add(e)
+	r.file.Format, r.mayBeEmpty = "table with a header", t.has(colLag) && t.has(colStatus)
+	return nil
 }
 
-// isTotal tells a spreadsheet's row of sums from a topic of the same name.
-func (t *table) isTotal(e entry) bool {
-	return e.Offset > 0 && e.Offset == t.offsets && int64(e.Partition) == t.partitions &&
-		slices.Contains([]string{"total", "totals", "sum"}, fold(e.Topic))
+func (r *reader) addRow(t *table, l line, cells []string, group string) error {
+	rec := record{colGroup: group}
+	for col := range t.columns {
+		rec[col] = t.cell(cells, col)
+	}
+	if strings.HasPrefix(rec[colTopic], "'-") {
+		rec[colTopic] = rec[colTopic][1:] // the apostrophe keeps a spreadsheet from seeing a formula
+	}
+	// Only a report lists partitions that have no position, and members that have no partition.
+	isReport := t.has(colLag) || rec[colStatus] == "missing" || rec[colStatus] == "corrupt"
+	if isReport && (rec[colOffset] == "" || rec[colOffset] == "-") {
+		rec[colOffset] = unknown
+	}
+	switch {
+	case !t.fits(l, cells):
+		return fmt.Errorf("%.80q does not have the %d columns %.120q", l.text, filled(t.names), strings.Join(t.names, ","))
+	case rec[colOffset] == unknown && rec[colPartition] == "-":
+		r.note("passed over line %d, which has no partition", l.number)
+		return nil
+	case t.has(colGroup) && rec[colGroup] == "":
+		return errors.New("the group is missing")
+	case t.has(colGroup) && t.header == "" && isDigits(rec[colTopic]) && r.opts.Group == "":
+		return fmt.Errorf("%.80q could be group,topic,partition,offset or a position and one more number; add a header or give --group", l.text)
+	case r.isTotal(rec):
+		return fmt.Errorf("%.80q is the sum of the rows above, not a position; remove it", l.text)
+	}
+	return r.add(rec, l.number)
 }
 
-// checkWidth refuses a row whose cells may have moved to other columns.
-func (t *table) checkWidth(row row, cells []string) error {
-	filled := len(withoutEmptyEnd(cells))
-	if t.header == nil {
-		switch want := len(t.columns); {
-		case len(cells) >= want && filled <= want:
-			return nil
-		case row.line == t.start:
-			return fmt.Errorf("%.80q is not topic,partition,offset or group,topic,partition,offset, and no header names the columns", row.text)
-		default:
-			return fmt.Errorf("%.80q does not have the %d columns of line %d", row.text, want, t.start)
-		}
+// isTotal tells a spreadsheet's row of sums from a topic of that name. It must see every row.
+func (r *reader) isTotal(rec record) bool {
+	partition, _ := strconv.ParseInt(rec[colPartition], 10, 64)
+	offset, _ := strconv.ParseInt(rec[colOffset], 10, 64)
+	isSum := offset > 0 && offset == r.offsets && partition == r.partitions
+	r.partitions, r.offsets = r.partitions+partition, r.offsets+offset
+	return isSum && slices.Contains([]string{"total", "totals", "sum"}, fold(rec[colTopic]))
+}
+
+// fits reports whether a row's cells are sure to be in their columns.
+func (t *table) fits(l line, cells []string) bool {
+	want := filled(t.names)
+	if t.sep == aligned && t.header != "" {
+		return len(cells) == want || t.linesUp(l, cells)
 	}
 	// A stray separator at the end is harmless, unless it could be the comma of
 	// 1,234 pushing an empty cell out of a column that nothing checks.
-	want := len(t.header)
-	spare := len(cells) > want && filled <= want && (meaning(t.header[want-1]) != "" || len(cells) == t.width)
-	if len(cells) != want && !spare {
-		return fmt.Errorf("%.80q does not have the %d columns of the header", row.text, want)
-	}
-	return nil
+	harmless := len(cells) == len(t.names) || slices.Contains(keyColumns, meaning(t.names[want-1]))
+	return len(cells) == want || len(cells) > want && filled(cells) <= want && harmless
 }
 
-func withoutEmptyEnd(cells []string) []string {
-	for len(cells) > 0 && cells[len(cells)-1] == "" {
-		cells = cells[:len(cells)-1]
-	}
-	return cells
+// linesUp reports whether a row with more or fewer words than its header differs
+// only in the last cells. An empty cell further left would put the lag in the
+// offset's place, so the words up to there must start where their names do.
+func (t *table) linesUp(l line, cells []string) bool {
+	last := max(t.columns[colTopic], t.columns[colPartition], t.columns[colOffset], t.columns[colGroup])
+	row, header := wordStarts(l.text), wordStarts(t.header)
+	sure := min(last+2, len(cells))
+	isCut := len(cells) <= max(last, t.columns[colLag], t.columns[colStatus]) || len(cells) == last+1 && !l.ended
+	holdsNextRow := len(cells) > len(header) && spacedRow.MatchString(strings.Join(cells[len(header)-1:], " "))
+	return !isCut && !holdsNextRow && sure <= len(header) && slices.Equal(row[:sure], header[:sure])
 }
 
-// split appends a line's cells, without their quotes and outer spaces. Unlike
-// encoding/csv it allows spaces around quotes, and never lets a stray quote
-// swallow the rows that follow.
-func split(cells []string, line string, sep byte) ([]string, error) {
-	if sep == ' ' {
-		return slices.AppendSeq(cells, strings.FieldsFuncSeq(line, isSpace)), nil
-	}
-	for more := true; more; {
-		var cell, rest string
-		cell, rest, more = strings.Cut(line, string(sep))
-		if strings.HasPrefix(trim(cell), `"`) {
-			_, line, _ = strings.Cut(line, `"`)
-			end := closingQuote(line)
-			if end < 0 {
-				return nil, errors.New("a quote is not closed on its line")
-			}
-			if cell, rest, more = strings.Cut(line[end+1:], string(sep)); trim(cell) != "" {
-				return nil, fmt.Errorf("%.40q follows a closing quote", cell)
-			}
-			cell = strings.ReplaceAll(line[:end], `""`, `"`)
-		}
-		cells, line = append(cells, trim(cell)), rest
-	}
-	return cells, nil
-}
-
-func closingQuote(s string) int {
-	for i := 0; i < len(s); i++ {
-		switch {
-		case strings.HasPrefix(s[i:], `""`):
-			i++
-		case s[i] == '"':
-			return i
+func wordStarts(text string) (starts []int) {
+	runes := []rune(" " + text)
+	for i := 1; i < len(runes); i++ {
+		if isSpace(runes[i-1]) && !isSpace(runes[i]) {
+			starts = append(starts, i)
 		}
 	}
-	return -1
+	return starts
 }

@@ -5,127 +5,84 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
+
+	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// maxLine keeps one endless line from becoming millions of cells.
-const maxLine = 64 << 10
+const (
+	maxBytes = 256 << 20
+	maxLine  = 64 << 10 // keeps one endless line from becoming millions of cells
+)
 
-// readText returns the input with "\n" line endings and no byte order mark. It
-// lets bytes that are not UTF-8 through: a title may be in any code page, and
-// topics and numbers are checked later.
-func (r *reader) readText(in io.Reader) (string, error) {
-	var buf strings.Builder
-	if f, ok := in.(*os.File); ok {
-		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
-			if info.Size() > r.room {
-				return "", errTooLarge
-			}
-			buf.Grow(int(info.Size()))
-		}
+func (r *reader) readBytes(in io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(in, int64(r.room)+1))
+	if r.room -= len(data); r.room < 0 {
+		return nil, errors.New("the input is over the limit of 256 MiB; split it")
 	}
-	n, err := io.Copy(&buf, io.LimitReader(in, r.room+1))
+	return data, err
+}
+
+// readText returns the input with "\n" line endings. It lets bytes that are not
+// UTF-8 through: a title may be in any code page, and the rest is checked later.
+func (r *reader) readText(in io.Reader) (string, error) {
+	data, err := r.readBytes(in)
 	if err != nil {
 		return "", err
 	}
-	if r.room -= n; r.room < 0 {
-		return "", errTooLarge
-	}
-	text := buf.String()
-	switch {
-	case strings.HasPrefix(text, "PK\x03\x04"), strings.HasPrefix(text, "\x1f\x8b"):
-		return "", errors.New("this is a workbook or a compressed file; save it as CSV, or unpack it")
-	case len(text) < 2 || strings.HasPrefix(text, "\x00\x00"):
-	case text[:2] == "\xff\xfe" || text[1] == 0:
-		text, err = fromUTF16(text, 1)
-	case text[:2] == "\xfe\xff" || text[0] == 0:
-		text, err = fromUTF16(text, 0)
-	}
+	text, _, err := transform.String(utf.BOMOverride(transform.Nop), string(data))
 	text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
-	if err != nil {
-		return "", atLine(lineAt(text, len(text)), err)
+	text = strings.TrimLeft(text, "\ufeff")
+	if before, _, found := strings.Cut(text, "\x00"); found {
+		return "", atLine(lastLine(before), errors.New("there is a NUL byte; the file is damaged, compressed, a workbook, or UTF-16 with no byte order mark; save it as text in UTF-8"))
 	}
-	if i := strings.IndexByte(text, 0); i >= 0 {
-		return "", atLine(lineAt(text, i), errors.New("there is a NUL byte; the file is damaged, or neither UTF-8 nor UTF-16"))
-	}
-	return strings.TrimLeft(text, "\ufeff"), nil
-}
-
-// fromUTF16 takes the index of each unit's high byte. With an error it returns
-// the text before the damage, which x/text would replace in silence.
-func fromUTF16(s string, high int) (string, error) {
-	unit := func(s string) rune { return rune(s[high])<<8 | rune(s[1-high]) }
-	var out strings.Builder
-	out.Grow(len(s) / 2)
-	for ; len(s) >= 2; s = s[2:] {
-		c := unit(s)
-		if utf16.IsSurrogate(c) {
-			if len(s) < 4 {
-				break
-			}
-			if c = utf16.DecodeRune(c, unit(s[2:])); c == utf8.RuneError {
-				break
-			}
-			s = s[2:]
+	isJSON := jsonStart.MatchString(text)
+	for l := range lines(text) {
+		if len(l.text) > maxLine && !isJSON {
+			return "", atLine(l.number, errors.New("the line is over 64 KiB"))
 		}
-		out.WriteRune(c)
 	}
-	if s != "" {
-		return out.String(), errors.New("the UTF-16 is damaged or cut short")
-	}
-	return out.String(), nil
+	return text, err
 }
 
-func lineAt(text string, i int) int { return 1 + strings.Count(text[:i], "\n") }
-
-type row struct {
-	line int
-	text string
+type line struct {
+	number int
+	text   string
+	ended  bool // by a line ending, so it was not cut short
 }
 
-// rows yields the lines that hold more than separators, quotes and spaces.
-func rows(text string) iter.Seq2[row, error] {
-	return func(yield func(row, error) bool) {
-		line := 0
-		for s := range strings.SplitSeq(text, "\n") {
-			line++
-			if strings.TrimLeftFunc(s, isFiller) == "" {
-				continue
-			}
-			var err error
-			if len(s) > maxLine {
-				err = atLine(line, fmt.Errorf("the line is over %d KiB", maxLine>>10))
-			}
-			// A tab at either end is an empty cell.
-			s = strings.TrimFunc(s, func(c rune) bool { return c != '\t' && isSpace(c) })
-			if !yield(row{line, s}, err) {
+// lines yields those that hold more than separators, quotes, spaces and rulers.
+func lines(text string) iter.Seq[line] {
+	return func(yield func(line) bool) {
+		var l line
+		for s := range strings.Lines(text) {
+			l.number++
+			l.text, l.ended = strings.CutSuffix(s, "\n")
+			if strings.TrimLeftFunc(s, isFiller) != "" && !yield(l) {
 				return
 			}
 		}
 	}
 }
 
-func isFiller(c rune) bool { return isSpace(c) || c == '"' || strings.ContainsRune(separators, c) }
+func lastLine(text string) int { return 1 + strings.Count(text, "\n") }
+
+func atLine(number int, err error) error { return fmt.Errorf("line %d: %w", number, err) }
+
+func isFiller(c rune) bool { return isSpace(c) || strings.ContainsRune(separators+"\"-=+:`", c) }
 
 // isSpace includes the byte order mark, which joined files have in the middle.
 func isSpace(c rune) bool { return unicode.IsSpace(c) || c == '\ufeff' || c == '\u200b' }
 
 func trim(s string) string { return strings.TrimFunc(s, isSpace) }
 
+var unprintable = regexp.MustCompile(`[^\pL\pM\pN\pP\pS ]+`)
+
 // printable escapes whatever a terminal might act on.
 func printable(s string) string {
-	var out strings.Builder
-	for _, c := range s {
-		if unicode.IsPrint(c) {
-			out.WriteRune(c)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(c), "'"))
-		}
-	}
-	return out.String()
+	return unprintable.ReplaceAllStringFunc(strings.ToValidUTF8(s, "\ufffd"), func(s string) string { return strings.Trim(strconv.Quote(s), `"`) })
 }
