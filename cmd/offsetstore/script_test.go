@@ -88,10 +88,13 @@ func scripts(t *testing.T, pattern string) []string {
 
 func runScripts(t *testing.T, files []string, setup func(*testscript.Env)) {
 	t.Parallel()
+	testdata, err := filepath.Abs("testdata")
+	require.NoError(t, err)
 	testscript.Run(t, testscript.Params{
 		Files: files,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PATH", binDir)
+			env.Setenv("TESTDATA", testdata)
 			env.Setenv("TERM", "xterm")
 			env.Values[worldKey{}] = &world{brokers: map[string]*broker{}}
 			setup(env)
