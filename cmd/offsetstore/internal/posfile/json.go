@@ -50,6 +50,7 @@ func (v value) members() iter.Seq2[string, value] {
 }
 
 func (r *reader) readJSON(text string) error {
+	text = strings.TrimRightFunc(text, isSpace)
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(struct{}))); ok {
 		return atLine(lastLine(strings.TrimRightFunc(text[:syntax.Offset], isSpace)), fmt.Errorf("the JSON is damaged or cut short: %w", syntax))
 	}

@@ -46,7 +46,7 @@ var accepted = map[string]input{
 	"joined files":      {text: header + "orders,0,42\n\ufeff" + header + "-a,1,7\n"},
 	"describe CSV":      {text: describe + "'-a,1,7,,,,ok\norders,0,42,0,50,8,ok\norders,1,,,,,corrupt\n"},
 	"Kafka's describe":  {text: "GROUP TOPIC PARTITION CURRENT-OFFSET LOG-END-OFFSET LAG\ng  orders 0 42 50 8\ng -a 1 7 - -\ng b 0 - 5 -\n"},
-	"describe JSON":     {text: `[{"topic":"orders","partition":0,"offset":42,"lag":null},{"topic":"b","partition":0,"offset":null},` + "\n" + `{"topic":"-a","partition":1,"offset":7}]`},
+	"describe JSON":     {text: `[{"topic":"orders","partition":0,"offset":42,"lag":null},{"topic":"b","partition":0,"offset":null},` + "\n" + `{"topic":"-a","partition":1,"offset":7}]` + "\n\ufeff"},
 	"title in words":    {text: "Offsets by topic and partition\norders,0,42\n-a,1,7\n"},
 	"spaces":            {text: "Replay plan\norders 0 42\n-a   1  7\n"},
 	"fenced":            {text: "```csv\norders,0,42\n-a,1,7\n```\n"},
