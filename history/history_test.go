@@ -64,6 +64,18 @@ func (m *memory) WriteHistory(_ context.Context, page string, data []byte) error
 	return nil
 }
 
+// thinFor cuts the thinning short after so many reads and writes, as a kill would.
+func (m *memory) thinFor(steps int) {
+	m.before = func() error {
+		if steps--; steps < 0 {
+			return errors.ErrUnsupported
+		}
+		return nil
+	}
+	_ = history.Thin(ctx, m)
+	m.before = func() error { return nil }
+}
+
 func sizeOf(t *testing.T, store offsetstore.HistoryStore) (total int64) {
 	sizes, err := store.ListHistory(ctx)
 	require.NoError(t, err)
@@ -134,17 +146,7 @@ func walk(t *testing.T, store *memory, rng *rand.Rand) (truth []history.Note) {
 		}
 		truth = append(truth, running(0, offset))
 		require.NoError(t, history.Append(ctx, store, truth[len(truth)-1]))
-
-		// Thinning is cut short at any step, as by a kill.
-		steps := rng.IntN(30)
-		store.before = func() error {
-			if steps--; steps < 0 {
-				return errors.ErrUnsupported
-			}
-			return nil
-		}
-		_ = history.Thin(ctx, store)
-		store.before = func() error { return nil }
+		store.thinFor(rng.IntN(30))
 		if len(truth)%20 == 0 {
 			requireNeverAhead(t, truth, notesOf(t, store, 0))
 		}
@@ -181,6 +183,25 @@ func TestThinningNeverPutsTheHistoryAheadOfTheConsumer(t *testing.T) {
 					assert.Contains(t, kept, n)
 				}
 			}
+		})
+	}
+}
+
+func TestForgettingThatIsCutShortKeepsTheMoveBack(t *testing.T) {
+	for steps := range 10 {
+		synctest.Test(t, func(t *testing.T) {
+			store, truth := newMemory(), []history.Note{}
+			for _, offset := range []int64{500, 100, 200} {
+				truth = append(truth, running(0, offset))
+				add(t, store, truth[len(truth)-1])
+				time.Sleep(time.Duration(offset/500) * 10 * day) // the last two share a page
+				time.Sleep(time.Second)
+			}
+			time.Sleep(10 * day)
+			require.NoError(t, history.Thin(ctx, store))
+			time.Sleep(100 * day)
+			store.thinFor(steps)
+			requireNeverAhead(t, truth, notesOf(t, store, 0))
 		})
 	}
 }

@@ -89,7 +89,8 @@ func (a *app) importCommand() *cobra.Command {
 		Use:   "import PATH",
 		Short: "Store the positions in a file",
 		Long: `Store the positions in a file, a directory, or stdin for "-". It detects our JSON, Kafka's CSV,
-librdkafka's and booblik's .offset files, and Kafka's checkpoint files, which need --from.
+a saved describe or any table with named columns, other tools' JSON, librdkafka's and
+booblik's .offset files, and Kafka's checkpoint files, which need --from.
 It changes nothing without --execute, or if anything in the input is in doubt. Positions
 that the input does not name stay as they are.`,
 		Example: `  offsetstore --store ./offsets import backup.json --execute
