@@ -88,10 +88,12 @@ func (a *app) change(ctx context.Context, s store, to targets, write func() erro
 
 	err := write()
 	ctx = context.WithoutCancel(ctx) // what was written before a Ctrl-C counts
+	known := true
 	if err != nil {
-		c = a.whatLanded(ctx, s, c, old)
+		c.Moves, known = a.whatLanded(ctx, s, c.Moves, old)
 	}
 	switch {
+	case !known: // the page stays, since going back is right in any case
 	case len(c.Moves) == 0 && page != "":
 		_ = a.writePage(ctx, s, page, nil) // at worst undo finds that it has nothing to do
 	case len(c.Moves) == 0:
@@ -106,14 +108,16 @@ func (a *app) change(ctx context.Context, s store, to targets, write func() erro
 	return err
 }
 
-// whatLanded narrows a change that has failed to the moves that it has made.
-func (a *app) whatLanded(ctx context.Context, s store, c change, old contents) change {
-	now, _ := a.read(ctx, s, nil) // what cannot be read may have moved, but is not known to
-	c.Moves = slices.DeleteFunc(c.Moves, func(m move) bool {
+// whatLanded returns the moves that a write has made although it failed.
+func (a *app) whatLanded(ctx context.Context, s store, moves []move, old contents) (_ []move, known bool) {
+	now, err := a.read(ctx, s, nil)
+	if err != nil {
+		return nil, false
+	}
+	return slices.DeleteFunc(moves, func(m move) bool {
 		k := m.key()
 		return now.offset(k) == old.offset(k) || now.offset(k) != offsetOf(m.New)
-	})
-	return c
+	}), true
 }
 
 // note adds a change to the history.

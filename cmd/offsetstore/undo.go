@@ -101,7 +101,7 @@ func (a *app) restore(ctx context.Context, s store, c change, now contents) erro
 	}
 	ctx = context.WithoutCancel(ctx)
 	if err != nil {
-		c = a.whatLanded(ctx, s, c, now)
+		c.Moves, _ = a.whatLanded(ctx, s, c.Moves, now)
 	}
 	a.note(ctx, s, c)
 	return err
