@@ -29,6 +29,10 @@ type Note struct {
 	// Until is when the consumer let go, for Stopped. At is then its last write, since
 	// someone else may have changed the position afterwards.
 	Until time.Time
+
+	// Clock is the writer's own reading, if [Append] has moved At. The store held the
+	// position at some time between the two.
+	Clock time.Time
 }
 
 // The values of Note.Why that are not the command's.
@@ -56,8 +60,8 @@ func (n Note) Compare(other Note) int {
 // Append stores notes durably. Each partition's must be in order.
 //
 // If the history has a note from the future, the clock has stepped back or another
-// writer's is ahead. The new notes are then dated after that one: a late date can
-// only make a rewind replay more.
+// writer's is ahead. The new notes are then dated after that one, which keeps
+// their order, and get a Clock.
 func Append(ctx context.Context, store offsetstore.HistoryStore, notes ...Note) error {
 	if len(notes) == 0 {
 		return nil
@@ -76,7 +80,7 @@ func dateAfter(last time.Time, notes []Note) []Note {
 	notes = slices.Clone(notes)
 	for i := range notes {
 		if !notes[i].At.After(last) {
-			notes[i].At = last.Add(1)
+			notes[i].At, notes[i].Clock = last.Add(1), notes[i].At
 		}
 		last = notes[i].At
 		if !notes[i].Until.IsZero() && notes[i].Until.Before(last) {

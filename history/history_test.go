@@ -114,7 +114,7 @@ func golden() []history.Note {
 	}
 	return []history.Note{
 		{Position: offsetstore.Position{Topic: "orders"}, Absent: true, At: at, Why: "before set"},
-		{Position: full, At: at.Add(time.Second), Why: history.Started},
+		{Position: full, At: at.Add(time.Second), Clock: at, Why: history.Started},
 		{Position: full, At: at.Add(time.Second), Until: at.Add(time.Hour), Why: history.Stopped},
 		{At: at.Add(2 * time.Hour), Until: at.Add(3 * time.Hour), Why: history.Lost},
 	}

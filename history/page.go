@@ -94,7 +94,7 @@ func decode(data []byte) (notes []Note, _ error) {
 		return nil, err
 	}
 	rows := csv.NewReader(zip)
-	rows.FieldsPerRecord, rows.ReuseRecord = 9, true
+	rows.FieldsPerRecord, rows.ReuseRecord = 10, true
 	for {
 		row, err := rows.Read()
 		if errors.Is(err, io.EOF) {
@@ -112,10 +112,7 @@ func decode(data []byte) (notes []Note, _ error) {
 }
 
 func (n Note) row() []string {
-	var until, offset, epoch string
-	if !n.Until.IsZero() {
-		until = strconv.FormatInt(n.Until.UnixNano(), 10)
-	}
+	var offset, epoch string
 	if !n.Absent {
 		offset = strconv.FormatInt(n.Offset, 10)
 	}
@@ -123,18 +120,17 @@ func (n Note) row() []string {
 		epoch = strconv.Itoa(int(n.Epoch.Number))
 	}
 	return []string{
-		strconv.FormatInt(n.At.UnixNano(), 10), until, n.Why, n.Topic, strconv.Itoa(int(n.Partition)),
-		offset, epoch, escape(n.TopicID), escape(n.Metadata),
+		formatTime(n.At), formatTime(n.Until), n.Why, n.Topic, strconv.Itoa(int(n.Partition)),
+		offset, epoch, escape(n.TopicID), escape(n.Metadata), formatTime(n.Clock),
 	}
 }
 
 func parseRow(row []string) (n Note, _ error) {
-	var errs [7]error
+	var errs [8]error
 	n.Why, n.Topic, n.Absent = row[2], row[3], row[5] == ""
 	n.At, errs[0] = parseTime(row[0])
-	if row[1] != "" {
-		n.Until, errs[1] = parseTime(row[1])
-	}
+	n.Until, errs[1] = parseTime(row[1])
+	n.Clock, errs[7] = parseTime(row[9])
 	n.Partition, errs[2] = parseInt32(row[4])
 	if !n.Absent {
 		n.Offset, errs[3] = strconv.ParseInt(row[5], 10, 64)
@@ -157,7 +153,17 @@ func escape(text string) string {
 	return quoted[1 : len(quoted)-1]
 }
 
+func formatTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return strconv.FormatInt(t.UnixNano(), 10)
+}
+
 func parseTime(text string) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
 	nanoseconds, err := strconv.ParseInt(text, 10, 64)
 	return time.Unix(0, nanoseconds).UTC(), err
 }

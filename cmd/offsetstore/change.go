@@ -100,7 +100,7 @@ func (a *app) change(ctx context.Context, s store, to targets, write func() erro
 	case s.history() == nil && trouble == nil:
 		a.sayWayBack(s.location, c)
 	case trouble != nil:
-		a.say("warning: undo cannot take this change back, nor an earlier one: %v", trouble)
+		a.say("warning: undo cannot take this change back: %v", trouble)
 	default:
 		a.note(ctx, s, c)
 		_ = a.dropChanges(ctx, s, maxChanges) // the next change tries again
@@ -120,6 +120,8 @@ func (a *app) whatLanded(ctx context.Context, s store, moves []move, old content
 	}), true
 }
 
+const beforeChange = "before "
+
 // note adds a change to the history.
 func (a *app) note(ctx context.Context, s store, c change) {
 	var notes []history.Note
@@ -132,7 +134,7 @@ func (a *app) note(ctx context.Context, s store, c change) {
 	}
 	for _, m := range c.Moves {
 		if !m.OldDamaged {
-			add(m, m.Old, c.At, "before "+c.Command)
+			add(m, m.Old, c.At, beforeChange+c.Command)
 		}
 	}
 	done := c.At.Add(max(time.Since(c.At), time.Nanosecond)) // later, whatever the clock does

@@ -68,12 +68,12 @@ func (d *describer) unmatched(rows []row) (faults []string) {
 	}
 	for _, topic := range slices.Sorted(maps.Keys(d.scope)) {
 		if !shown[key{topic, wholeTopic}] {
-			faults = append(faults, fmt.Sprintf("--topic %s is neither stored nor in Kafka", topic))
+			faults = append(faults, fmt.Sprintf("--topic %s matches no position", topic))
 			continue
 		}
 		for _, partition := range d.scope[topic] {
 			if k := (key{topic, partition}); !shown[k] {
-				faults = append(faults, fmt.Sprintf("--topic %s is neither stored nor in Kafka", k))
+				faults = append(faults, fmt.Sprintf("--topic %s matches no position", k))
 			}
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -65,9 +64,19 @@ Give a line's time to reset --as-of to go back to it.`,
 }
 
 func (a *app) writeHistory(s store, notes []history.Note, format string) error {
+	// A consumer that stopped after someone else's write is shown at its own last one.
+	slices.SortFunc(notes, history.Note.Compare)
+	notes = slices.CompactFunc(notes, func(a, b history.Note) bool { return a.Compare(b) == 0 })
+	previous := map[key]*history.Note{}
+	for i, n := range notes {
+		if before := previous[keyOf(n.Position)]; before != nil && before.Why == history.Stopped && n.At.Before(before.Until) {
+			before.Until = before.At
+		}
+		previous[keyOf(n.Position)] = &notes[i]
+	}
 	slices.SortFunc(notes, func(a, b history.Note) int { return cmp.Or(shownAt(a).Compare(shownAt(b)), a.Compare(b)) })
 	rows, table := []historyRow{}, [][]string{{"TIME", "TOPIC", "PARTITION", "OFFSET", "WHY"}}
-	for _, n := range slices.CompactFunc(notes, func(a, b history.Note) bool { return a.Compare(b) == 0 }) {
+	for _, n := range notes {
 		if n.Why == history.Lost {
 			a.say("warning: %s", describeLoss(n))
 			continue
@@ -131,68 +140,4 @@ func (a *app) readNotes(ctx context.Context, s store, visit func(history.Note)) 
 	ctx, cancel := a.bounded(ctx, s, 30_000)
 	defer cancel()
 	return history.Read(ctx, s.history(), visit)
-}
-
-// past is what the history knows of a moment.
-type past struct {
-	when   time.Time
-	notes  map[key]history.Note // the last at or before it
-	oldest map[key]time.Time
-	losses []history.Note // that begin before it
-}
-
-func (a *app) readPast(ctx context.Context, s store, when time.Time, in scope) (past, error) {
-	p := past{when: when, notes: map[key]history.Note{}, oldest: map[key]time.Time{}}
-	err := a.readNotes(ctx, s, func(n history.Note) {
-		k := keyOf(n.Position)
-		switch {
-		case n.Why == history.Lost:
-			if !n.At.After(when) {
-				p.losses = append(p.losses, n)
-			}
-		case in.has(k):
-			if oldest, found := p.oldest[k]; !found || n.At.Before(oldest) {
-				p.oldest[k] = n.At
-			}
-			if !n.At.After(when) && n.Compare(p.notes[k]) > 0 {
-				p.notes[k] = n
-			}
-		}
-	})
-	return p, err
-}
-
-func (p past) positions() map[key]offsetstore.Position {
-	positions := map[key]offsetstore.Position{}
-	for k, n := range p.notes {
-		if !n.Absent {
-			positions[k] = n.Position
-		}
-	}
-	return positions
-}
-
-// check names the partitions whose position of then is not known.
-func (p past) check(keys []key, now contents) error {
-	var doubts []string
-	for _, k := range keys {
-		n, found := p.notes[k]
-		// A note that was lost could have been a move back.
-		lost := slices.IndexFunc(p.losses, func(loss history.Note) bool { return !loss.Until.Before(n.At) })
-		switch {
-		case p.oldest[k].IsZero():
-			doubts = append(doubts, fmt.Sprintf("%s has no history", k))
-		case !found:
-			doubts = append(doubts, fmt.Sprintf("%s has no history that old; its first note is of %s", k, formatTime(p.oldest[k])))
-		case n.Absent:
-			doubts = append(doubts, fmt.Sprintf("%s had no position then", k))
-		case lost >= 0 && now.offset(k) != orDash(&n.Offset):
-			doubts = append(doubts, fmt.Sprintf("%s was last seen at %d, and then %s", k, n.Offset, describeLoss(p.losses[lost])))
-		}
-	}
-	if len(doubts) == 0 {
-		return nil
-	}
-	return fmt.Errorf("nothing was changed, since some positions as of %s are not known:\n  %s\nChoose another time, or the other partitions with --topic",
-		formatTime(p.when), strings.Join(firstFew(doubts), "\n  "))
 }

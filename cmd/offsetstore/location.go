@@ -39,7 +39,7 @@ func (a *app) locationOf(group string) (location, error) {
 	switch {
 	case spec != "":
 		l, err := parseLocation(spec, group)
-		if err == nil && a.store == "" && a.servers != "" && group != "" && l.kind != kafkaKind {
+		if err == nil && a.store == "" && a.servers != "" && a.group != "" && l.kind != kafkaKind {
 			a.say("Using %s, from OFFSETSTORE_STORE, and not Kafka's own offsets.", l)
 		}
 		return l, err

@@ -359,6 +359,9 @@ func (r *resetter) target(k key) (int64, error) {
 		if r.logs.status(r.given[k]) == statusRecreated {
 			return 0, errEarlierTopic(k, map[string]string{fromFile: "take it out of the file", asOf: "choose a later time"}[r.scenario]+", or leave it out with --topic")
 		}
+		if old, stored := r.old.positions[k]; stored && r.scenario == asOf && old.Offset < r.given[k].Offset {
+			r.say("warning: %s moves forwards, from %d to %d, since it has been moved back after that time", k, old.Offset, r.given[k].Offset)
+		}
 		return r.resumeAt(r.given[k]), nil
 	case toDatetime, byDuration:
 		if r.byTime[k] >= r.logs[k].end {

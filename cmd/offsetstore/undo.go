@@ -3,14 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/history"
 )
 
 func (a *app) undoCommand() *cobra.Command {
@@ -68,6 +65,9 @@ func (a *app) undo(ctx context.Context, s store, execute, force bool) error {
 		back[m.key()] = m.Old
 		table = append(table, []string{m.Topic, strconv.Itoa(int(m.Partition)), now.offset(m.key()), offsetOf(m.Old)})
 	}
+	if len(back) == 0 {
+		what += ", which has nothing to put back"
+	}
 	switch {
 	case execute:
 		if err := a.restore(ctx, s, newChange("undo", now, back), now); err != nil {
@@ -105,83 +105,4 @@ func (a *app) restore(ctx context.Context, s store, c change, now contents) erro
 	}
 	a.note(ctx, s, c)
 	return err
-}
-
-// trail is what the history says of a partition since a change.
-type trail struct {
-	newest     history.Note
-	firstStart history.Note // of a consumer, after the change
-	reached    bool         // after the change a consumer noted the offset that is stored now
-}
-
-// explains reports whether a consumer has brought the partition to p.
-func (t trail) explains(p *offsetstore.Position) bool {
-	mayRun := t.newest.ByConsumer() && t.newest.Why != history.Stopped
-	return p != nil && (t.reached || mayRun && p.Offset >= t.newest.Offset)
-}
-
-func (a *app) trailsSince(ctx context.Context, s store, c change, now contents) map[key]trail {
-	trails := map[key]trail{}
-	err := a.readNotes(ctx, s, func(n history.Note) {
-		k := keyOf(n.Position)
-		t := trails[k]
-		if n.Compare(t.newest) > 0 {
-			t.newest = n
-		}
-		if n.ByConsumer() && n.At.After(c.At) {
-			t.reached = t.reached || n.Offset == now.positions[k].Offset
-			if n.Why == history.Started && (t.firstStart.At.IsZero() || n.At.Before(t.firstStart.At)) {
-				t.firstStart = n
-			}
-		}
-		trails[k] = t
-	})
-	if err != nil {
-		a.say("warning: %v", err)
-	}
-	return trails
-}
-
-// reviewSince warns of what has moved since a change, and reports whether there is
-// anything that no consumer accounts for.
-func (a *app) reviewSince(ctx context.Context, s store, c change, now contents) (unexplained bool) {
-	trails := a.trailsSince(ctx, s, c, now)
-	warnings := map[key]string{}
-	unnoted := func(k key, from, to string) {
-		unexplained = true
-		warnings[k] = fmt.Sprintf("has moved from %s to %s since, by a consumer that keeps no history or by a change that was not noted", from, to)
-	}
-	left := map[key]string{}
-	for k := range now.positions {
-		left[k] = offsetOf(nil)
-	}
-	for topic, offsets := range c.Others {
-		for partition, offset := range offsets {
-			left[key{topic, partition}] = orDash(&offset)
-		}
-	}
-	for _, m := range c.Moves {
-		k, stored := m.key(), now.offset(m.key())
-		delete(left, k)
-		switch start := trails[k].firstStart; {
-		case stored == offsetOf(m.New) || stored == offsetOf(m.Old) || now.damaged[k] != nil:
-		case m.New != nil && !start.At.IsZero() && start.Offset != m.New.Offset:
-			unnoted(k, offsetOf(m.New), orDash(&start.Offset))
-		case trails[k].explains(now.position(k)):
-			warnings[k] = fmt.Sprintf("has been moved on by a consumer since, from %s to %s; undo takes it to %s", offsetOf(m.New), stored, offsetOf(m.Old))
-		default:
-			unnoted(k, offsetOf(m.New), stored)
-		}
-	}
-	for k, then := range left {
-		if now.offset(k) != then && now.damaged[k] == nil && !trails[k].explains(now.position(k)) {
-			unnoted(k, then, now.offset(k))
-		}
-	}
-	var lines []string
-	for _, k := range slices.SortedFunc(maps.Keys(warnings), compareKeys) {
-		lines = append(lines, fmt.Sprint(k, " ", warnings[k]))
-	}
-	a.warnOfEach(lines)
-	return unexplained
 }

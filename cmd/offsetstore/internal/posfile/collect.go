@@ -85,7 +85,7 @@ func (r *reader) checkStatus(name string, rec record, offset int64) error {
 		return fmt.Errorf("%s has the status recreated: its offset belongs to an earlier topic of that name; %s --to-earliest or --to-offset", name, wayOut)
 	case status == "outofrange" && rec.isPastCut(offset):
 		return fmt.Errorf("%s has the status out-of-range, and its lag shows that the log was cut below its offset; %s --to-current", name, wayOut)
-	case status == "outofrange", status == "gone":
+	case status == "outofrange", status == "gone", status == "unavailable":
 		r.note("warning: %s has the status %s, so its offset may not fit the log", name, rec[colStatus])
 	}
 	return nil

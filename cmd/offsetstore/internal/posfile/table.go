@@ -95,7 +95,7 @@ func (r *reader) isTotal(rec record) bool {
 func (t *table) fits(l line, cells []string) bool {
 	want := filled(t.names)
 	if t.sep == aligned && t.header != "" {
-		return len(cells) == want || t.linesUp(l, cells)
+		return len(cells) == want && !t.hasGap(l) || t.linesUp(l, cells)
 	}
 	// A stray separator at the end is harmless, unless it could be the comma of
 	// 1,234 pushing an empty cell out of a column that nothing checks.
@@ -113,6 +113,18 @@ func (t *table) linesUp(l line, cells []string) bool {
 	isCut := len(cells) <= max(last, t.columns[colLag], t.columns[colStatus]) || len(cells) == last+1 && !l.ended
 	holdsNextRow := len(cells) > len(header) && spacedRow.MatchString(strings.Join(cells[len(header)-1:], " "))
 	return !isCut && !holdsNextRow && sure <= len(header) && slices.Equal(row[:sure], header[:sure])
+}
+
+// hasGap reports whether a row lines up as far as a key column, and has nothing below
+// that name. A space in a later cell can make up the number of words.
+func (t *table) hasGap(l line) bool {
+	row, header := wordStarts(l.text), wordStarts(t.header)
+	for i := range min(len(row), len(header)-1) {
+		if row[i] != header[i] {
+			return row[i] >= header[i+1] && i <= max(t.columns[colTopic], t.columns[colPartition], t.columns[colOffset])
+		}
+	}
+	return false
 }
 
 func wordStarts(text string) (starts []int) {

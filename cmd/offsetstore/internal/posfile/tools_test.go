@@ -30,6 +30,9 @@ var toolOutputs = map[string]struct {
 		"ship   jobs   3          7             41              50              9\nship   jobs   4          -             -               5               -\n", note: "jobs partition 4"},
 	"Kafka, an idle member":          {text: kafkaHeader + kafkaRow + "ship   -      -          -               -               -    c-9          /10.0.0.1  c\n", note: "line 3"},
 	"Kafka, a client ID with spaces": {text: kafkaHeader + "ship   jobs   3          41              50              9    my app-1     /10.0.0.1  my app\n"},
+	"a blank offset, made up for by a space": {
+		text: kafkaHeader + "ship   jobs   3                          50              9    app-1        /10.0.0.1  my app\n", err: "does not have",
+	},
 	"Kafka, all groups": {text: kafkaHeader + "mail   jobs   3          2               50              48   -            -          -\n" +
 		"Consumer group 'ship' has no active members.\n" + kafkaHeader + kafkaRow + "Warn: Partition 4 from topic jobs is empty.\n", opts: Options{Group: "ship"}, note: "groups other than"},
 	"Kafka's export":       {text: logLine + "ship,jobs,3,41\nError: The group 'mail' is inactive, or it is not.\n", note: "line 3"},
