@@ -12,9 +12,10 @@ import (
 // trail follows a partition from a change to the present, in search of a move that
 // nobody noted.
 type trail struct {
-	offset  *int64 // where it is last known to have been
-	running bool   // a consumer may have taken it further without a note
-	gap     string // the first move that nothing explains
+	offset    *int64 // where it is last known to have been
+	running   bool   // a consumer may have taken it further without a note
+	announced bool   // the last note was the one before a change
+	gap       string // the first move that nothing explains
 }
 
 // find takes an offset that someone has come upon.
@@ -30,10 +31,12 @@ func (t *trail) follow(n history.Note) {
 	if n.Absent {
 		offset = nil
 	}
-	if byPolicy := n.Why == history.Started && t.offset == nil; isFinding(n) && !byPolicy {
+	byPolicy := n.Why == history.Started && t.offset == nil
+	overDamage := !n.ByConsumer() && !t.announced // a change has no note of what it could not read
+	if isFinding(n) && !byPolicy || overDamage {
 		t.find(offset)
 	}
-	t.offset, t.running = offset, isRunning(n)
+	t.offset, t.running, t.announced = offset, isRunning(n), isFinding(n) && !n.ByConsumer()
 }
 
 func isRunning(n history.Note) bool { return n.ByConsumer() && n.Why != history.Stopped }

@@ -66,7 +66,7 @@ func (a *app) undo(ctx context.Context, s store, execute, force bool) error {
 		table = append(table, []string{m.Topic, strconv.Itoa(int(m.Partition)), now.offset(m.key()), offsetOf(m.Old)})
 	}
 	if len(back) == 0 {
-		what += ", which has nothing to put back"
+		a.say("There is nothing to put back.")
 	}
 	switch {
 	case execute:
