@@ -8,8 +8,8 @@ require (
 	github.com/magiconair/properties v1.18.13
 	github.com/pavlo-v-chernykh/keystore-go/v4 v4.6.0
 	github.com/rogpeppe/go-internal v1.16.0
-	github.com/offsetstore/offsetstore v0.0.0-20261226090302-df7371cfb255
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261226090304-48057c1367ba
+	github.com/offsetstore/offsetstore v0.0.0-20261226100306-46e3a902f665
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261226092739-048e11edb44d
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
