@@ -9,7 +9,7 @@ require (
 	github.com/pavlo-v-chernykh/keystore-go/v4 v4.6.0
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/offsetstore/offsetstore v0.0.0-20261226100306-46e3a902f665
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261226092739-048e11edb44d
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261226100547-9d1d7c80ba0b
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
