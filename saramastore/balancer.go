@@ -29,23 +29,36 @@ type memberState struct {
 // OnNewClient implements kgo.HookNewClient. The group's client is made last.
 func (m *memberState) OnNewClient(client *kgo.Client) { m.client = client }
 
-func balancerOptions(conf *sarama.Config) []kgo.Opt {
+func strategiesOf(conf *sarama.Config) []sarama.BalanceStrategy {
 	rebalance := &conf.Consumer.Group.Rebalance
-	strategies := rebalance.GroupStrategies
 	if rebalance.Strategy != nil { // deprecated, but it still wins in sarama
-		strategies = []sarama.BalanceStrategy{rebalance.Strategy}
+		return []sarama.BalanceStrategy{rebalance.Strategy}
 	}
-	state := &memberState{cooperative: true, configured: conf.Consumer.Group.Member.UserData}
-	var balancers []kgo.GroupBalancer
+	return rebalance.GroupStrategies
+}
+
+// rebalancesCooperatively follows sarama, which does so if every strategy can.
+func rebalancesCooperatively(conf *sarama.Config) bool {
+	strategies := strategiesOf(conf)
 	for _, strategy := range strategies {
+		declared, ok := strategy.(sarama.RebalanceProtocolBalanceStrategy)
+		if !ok || !slices.Contains(declared.SupportedProtocols(), sarama.RebalanceProtocolCooperative) {
+			return false
+		}
+	}
+	return len(strategies) > 0
+}
+
+func balancerOptions(conf *sarama.Config) []kgo.Opt {
+	state := &memberState{cooperative: rebalancesCooperatively(conf), configured: conf.Consumer.Group.Member.UserData}
+	var balancers []kgo.GroupBalancer
+	for _, strategy := range strategiesOf(conf) {
 		// These two keep state, and the caller may share its Config between members.
 		for _, fresh := range []sarama.BalanceStrategy{sarama.NewBalanceStrategySticky(), sarama.NewBalanceStrategyCooperativeSticky()} {
 			if reflect.TypeOf(strategy) == reflect.TypeOf(fresh) {
 				strategy = fresh
 			}
 		}
-		declared, ok := strategy.(sarama.RebalanceProtocolBalanceStrategy)
-		state.cooperative = state.cooperative && ok && slices.Contains(declared.SupportedProtocols(), sarama.RebalanceProtocolCooperative)
 		balancers = append(balancers, balancer{strategy, state})
 	}
 	return []kgo.Opt{kgo.Balancers(balancers...), kgo.WithHooks(state)}

@@ -51,8 +51,9 @@ func checkedCopy(brokers []string, given *sarama.Config) (*sarama.Config, error)
 
 // withoutEffect names the settings that are not translated and not at their defaults.
 func withoutEffect(conf *sarama.Config) (names []string) {
+	defaults := sarama.NewConfig()
 	for _, path := range []string{"Metadata", "Consumer.Offsets", "Consumer.Retry", "Consumer.Group.Rebalance.Retry", "Consumer.Fetch.Max", "RackID"} {
-		given, standard := reflect.ValueOf(*conf), reflect.ValueOf(*sarama.NewConfig())
+		given, standard := reflect.ValueOf(*conf), reflect.ValueOf(*defaults)
 		for field := range strings.SplitSeq(path, ".") {
 			given, standard = given.FieldByName(field), standard.FieldByName(field)
 		}

@@ -70,25 +70,16 @@ func send(ctx context.Context, producer sarama.SyncProducer, m *sarama.ProducerM
 		_, offset, err := producer.SendMessageContext(ctx, m)
 		return offset, err
 	}
-	var offset int64
-	done := make(chan error, 1)
-	go func() {
-		var err error
+	return interruptible(ctx, func() (offset int64, err error) {
 		defer func() {
 			// sarama panics if the producer is closed, as it may be once ctx has ended.
 			if panicked := recover(); panicked != nil {
 				err = fmt.Errorf("the producer panicked: %v", panicked)
 			}
-			done <- err
 		}()
 		_, offset, err = producer.SendMessage(m)
-	}()
-	select {
-	case err := <-done:
 		return offset, err
-	case <-ctx.Done():
-		return -1, ctx.Err()
-	}
+	})
 }
 
 // deadLetterHeaders has twins in franzstore and kafkagostore, which must write the same.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 
 	"github.com/IBM/sarama"
@@ -157,19 +156,4 @@ func (w *wrapped) warnOfSkips() {
 	if !conf.Version.IsAtLeast(sarama.V2_8_0_0) {
 		logger.Warn("offsetstore: sarama's Version is below 2.8.0, so a recreated topic goes unnoticed, and its first messages are skipped")
 	}
-}
-
-// rebalancesCooperatively follows sarama, which does so if every strategy can.
-func rebalancesCooperatively(conf *sarama.Config) bool {
-	strategies := conf.Consumer.Group.Rebalance.GroupStrategies
-	if only := conf.Consumer.Group.Rebalance.Strategy; only != nil { // deprecated, and sarama still prefers it
-		strategies = []sarama.BalanceStrategy{only}
-	}
-	for _, strategy := range strategies {
-		declared, ok := strategy.(sarama.RebalanceProtocolBalanceStrategy)
-		if !ok || !slices.Contains(declared.SupportedProtocols(), sarama.RebalanceProtocolCooperative) {
-			return false
-		}
-	}
-	return len(strategies) > 0
 }
