@@ -214,7 +214,7 @@ func (p *Partition) admit(ctx context.Context, first, next int64) error {
 		case p.seeks != seeks:
 			return errOvertaken
 		case first < p.frontier:
-			return fmt.Errorf("%w: offset %d is out of order, since delivery has reached %d; Seek to go back", offsetstore.ErrInvalid, first, p.frontier)
+			return p.outOfOrder(first)
 		}
 		if err := p.checkRedo(next); err != nil || p.window.len() < p.c.cfg.MaxInFlight {
 			return err
@@ -223,6 +223,11 @@ func (p *Partition) admit(ctx context.Context, first, next int64) error {
 			return err
 		}
 	}
+}
+
+// outOfOrder needs p.mu.
+func (p *Partition) outOfOrder(offset int64) error {
+	return fmt.Errorf("%w: offset %d is out of order, since delivery has reached %d; Seek to go back", offsetstore.ErrInvalid, offset, p.frontier)
 }
 
 // awaitRoom waits until the window shrinks. It lets go of p.mu meanwhile.

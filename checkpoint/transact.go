@@ -44,7 +44,7 @@ func (p *Partition) checkTransact(next int64) error {
 	case p.c.cfg.AtMostOnce || p.window.len() > 0 || p.writing != nil:
 		return fmt.Errorf("%w: Transact does not go with AtMostOnce, tickets or another write", offsetstore.ErrInvalid)
 	case next < p.frontier:
-		return fmt.Errorf("%w: offset %d is out of order, since delivery has reached %d; Seek to go back", offsetstore.ErrInvalid, next, p.frontier)
+		return p.outOfOrder(next)
 	}
 	return nil
 }

@@ -160,7 +160,8 @@ func (cfg Config) forLoop() loop.Config {
 }
 
 func (cfg Config) run(ctx context.Context, store offsetstore.Store, delivery loop.Delivery) error {
-	if err := cfg.forLoop().Check(store); err != nil {
+	forLoop := cfg.forLoop()
+	if err := forLoop.Check(store); err != nil {
 		return err
 	}
 	src, err := kafka.NewSource(cfg.Client)
@@ -171,7 +172,6 @@ func (cfg Config) run(ctx context.Context, store offsetstore.Store, delivery loo
 	if names := kafka.WithoutEffect(cfg.Client); len(names) > 0 {
 		cmp.Or(cfg.Checkpoint.Logger, slog.Default()).Warn("offsetstore: these options in Client have no effect", "options", strings.Join(names, ", "))
 	}
-	forLoop := cfg.forLoop()
 	forLoop.KafkaOffsets = (&Store{client: src.Client(), cluster: src.Cluster, group: cfg.Group}).List
 	return loop.Run(ctx, store, forLoop, src, delivery)
 }

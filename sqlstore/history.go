@@ -64,10 +64,8 @@ func (s *Store) WriteHistory(ctx context.Context, page string, data []byte) erro
 		statements = s.dialect.createHistory()
 	}
 	err = s.guardedUpdate(ctx, func(tx *sql.Tx) (err error) {
-		for _, statement := range append(s.dialect.impatient(), statements...) {
-			if _, err := tx.ExecContext(ctx, statement); err != nil {
-				return err
-			}
+		if err := execAll(ctx, tx, append(s.dialect.impatient(), statements...)); err != nil {
+			return err
 		}
 		_, err = tx.ExecContext(ctx, `DELETE FROM offsetstore_history WHERE group_name = $1 AND page = $2`, s.group, page)
 		if err == nil && len(data) > 0 {
@@ -96,10 +94,8 @@ func (s *Store) readHistory(ctx context.Context, read func(*sql.Tx) error) error
 			return err
 		}
 		defer func() { _ = tx.Rollback() }()
-		for _, statement := range s.dialect.impatient() {
-			if _, err := tx.ExecContext(ctx, statement); err != nil {
-				return err
-			}
+		if err := execAll(ctx, tx, s.dialect.impatient()); err != nil {
+			return err
 		}
 		return read(tx)
 	})

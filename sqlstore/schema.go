@@ -43,11 +43,18 @@ func (s *Store) hasTable(ctx context.Context, name string) (exists bool, err err
 	return exists, err
 }
 
-func (s *Store) createSchema(ctx context.Context, tx *sql.Tx) error {
-	for _, statement := range s.dialect.createSchema() {
+func execAll(ctx context.Context, tx *sql.Tx, statements []string) error {
+	for _, statement := range statements {
 		if _, err := tx.ExecContext(ctx, statement); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func (s *Store) createSchema(ctx context.Context, tx *sql.Tx) error {
+	if err := execAll(ctx, tx, s.dialect.createSchema()); err != nil {
+		return err
 	}
 	_, err := tx.ExecContext(ctx, fmt.Sprintf(
 		`INSERT INTO offsetstore_schema (version) SELECT %d WHERE NOT EXISTS (SELECT 1 FROM offsetstore_schema)`, schemaVersion))

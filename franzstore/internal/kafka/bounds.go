@@ -212,7 +212,7 @@ func (l *leader) listEpochEnds(ctx context.Context, questions []question) (map[q
 func (c *Cluster) Gap(ctx context.Context, key loop.Key, topicID string, next int64) (int64, error) {
 	topic, at, err := c.locate(ctx, key)
 	if err != nil || topic.idText != topicID {
-		return 0, cmp.Or(err, errOtherTopic)
+		return 0, cmp.Or(err, loop.ErrOtherTopic)
 	}
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.CurrentLeaderEpoch, p.FetchOffset, p.PartitionMaxBytes = key.Partition, at.epoch, next, 16<<10

@@ -30,8 +30,6 @@ type fetchedTopic struct {
 	partitions map[int32]bool
 }
 
-var errOtherTopic = errors.New("the topic is gone or has a new ID")
-
 func (f *fetcher) Add(starts []offsetstore.Position) {
 	added := map[string]map[int32]kgo.Offset{}
 	for _, p := range starts {
@@ -49,7 +47,7 @@ func (f *fetcher) Add(starts []offsetstore.Position) {
 			at = at.WithEpoch(p.Epoch.Number)
 		}
 		added[p.Topic][p.Partition], t.partitions[p.Partition] = at, true
-		f.unread[loop.Key{Topic: p.Topic, Partition: p.Partition}] = p.Offset
+		f.unread[loop.KeyOf(p)] = p.Offset
 	}
 	f.client.AddConsumePartitions(added)
 
@@ -66,7 +64,7 @@ func (f *fetcher) Add(starts []offsetstore.Position) {
 // one until then.
 func (f *fetcher) forget(topic string) {
 	if f.topics[topic] != nil {
-		f.failed = append(f.failed, f.failTopic(topic, errOtherTopic)...)
+		f.failed = append(f.failed, f.failTopic(topic, loop.ErrOtherTopic)...)
 		f.client.PurgeTopicsFromConsuming(topic)
 		delete(f.topics, topic)
 	}

@@ -152,7 +152,8 @@ func (r *run) passGap() (settled bool, _ error) {
 	return false, r.l.delivery.deliver(r, nil, r.next)
 }
 
-var errOtherTopic = errors.New("the topic is gone or has a new ID")
+// ErrOtherTopic ends the reading of a topic that was deleted, or made anew.
+var ErrOtherTopic = errors.New("the topic is gone or has a new ID")
 
 // deliver takes one fetch to the delivery mode.
 func (r *run) deliver(f fetched) error {
@@ -198,7 +199,7 @@ func (r *run) check(f Fetch) error {
 		id = topics[r.Topic].ID
 	}
 	if r.topicID != "" && id != r.topicID {
-		return errOtherTopic
+		return ErrOtherTopic
 	}
 	return nil
 }

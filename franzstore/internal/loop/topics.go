@@ -229,7 +229,7 @@ func (l *loop) reconcile(answer map[string]Topic, asked time.Time, atStart bool)
 		now, heard := answer[key.Topic]
 		// A run that began since may know better than this answer.
 		if r := p.run.Load(); heard && r != nil && r.began.Before(asked) && (now.Partitions == 0 || differ(r.topicID, now.ID)) {
-			r.interrupt(errOtherTopic)
+			r.interrupt(ErrOtherTopic)
 		}
 		if heard && key.Partition >= now.Partitions && (now.Partitions > 0 || !l.isNamed(key.Topic)) {
 			gone = append(gone, key)
