@@ -27,6 +27,9 @@ func CanonicalTopicID(id string) string {
 
 // isRecreated reports whether both IDs are known, and differ.
 func isRecreated(stored, current string) bool {
+	if stored == current {
+		return false // as at nearly every commit, which is spared the decoding
+	}
 	stored, current = CanonicalTopicID(stored), CanonicalTopicID(current)
 	return stored != "" && current != "" && stored != current
 }

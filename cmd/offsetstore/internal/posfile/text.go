@@ -40,9 +40,11 @@ func (r *reader) readText(in io.Reader) (string, error) {
 	if before, _, found := strings.Cut(text, "\x00"); found {
 		return "", atLine(lastLine(before), errors.New("there is a NUL byte; the file is damaged, compressed, a workbook, or UTF-16 with no byte order mark; save it as text in UTF-8"))
 	}
-	isJSON := jsonStart.MatchString(text)
+	if jsonStart.MatchString(text) {
+		return text, err // which may be all one line
+	}
 	for l := range lines(text) {
-		if len(l.text) > maxLine && !isJSON {
+		if len(l.text) > maxLine {
 			return "", atLine(l.number, errors.New("the line is over 64 KiB"))
 		}
 	}
