@@ -80,7 +80,7 @@ func (job deadLetterJob) kafkago(s *scene) func(context.Context) error {
 	}
 }
 
-func untilFirstError[M *kgo.Record | *sarama.ConsumerMessage | kafkago.Message](convert func(M) record, handle func(record) error) func(context.Context, []M) error {
+func untilFirstError[M message](convert func(M) record, handle func(record) error) func(context.Context, []M) error {
 	return func(_ context.Context, batch []M) error {
 		for _, m := range batch {
 			if err := handle(convert(m)); err != nil {

@@ -143,10 +143,7 @@ func TestAMemberNeverStartsAnywhereButAtItsPosition(t *testing.T) {
 }
 
 func TestAMemberDoesNotSkipRecordsThatAreDeletedWhileItRuns(t *testing.T) {
-	t.Parallel()
-	s := newScene(t, clients[0], kafkatest.Start(t))
-	s.seed(1, 10)
-	s.useGroup()
+	s := fakeGroupScene(t, 1)
 	o := s.newOwnLoop().begin()
 	o.untilStored(10)
 	s.broker.WithoutFetches(func() {
@@ -199,8 +196,7 @@ func TestAMemberReadsARecreatedTopicAfterItsNextAssignment(t *testing.T) {
 
 func TestAMemberThatCannotStartIsNotHealthy(t *testing.T) {
 	s := fakeGroupScene(t, 1)
-	monitor := new(checkpoint.Monitor)
-	s.cfg.Checkpoint.Monitor = monitor
+	monitor := s.useMonitor()
 	fail := func(context.Context) error { return errDisk }
 	s.store.claims.before.Store(&fail)
 	o := s.newOwnLoop().begin()
@@ -220,27 +216,15 @@ func TestASinkThatFlushesOnARevokeRepeatsNothing(t *testing.T) {
 				s.seed(4, 10)
 				s.useGroup()
 				s.cfg.Cooperative, s.cfg.NewProtocol, s.cfg.Checkpoint.Interval = protocol == "cooperative", protocol == "new", never
-				begin := func() (o *ownLoop) {
+				s.rebalanceWithoutRepeats(func() *run {
 					var held sink
+					var o *ownLoop
 					o = s.newOwnLoop(kgo.OnPartitionsRevoked(func(context.Context, *kgo.Client, map[string][]int32) {
 						assert.NoError(s, o.member.Mark(held.take()...))
 					}))
 					o.mark = held.add
-					return o.begin()
-				}
-				first := begin()
-				first.untilHandled(40)
-				second := begin()
-				first.untilSettled(2, 4)
-				s.broker.Spread(s.topic, 4, 40)
-				first.until("all are handled", func() bool { return len(first.handled())+len(second.handled()) >= 80 })
-				first.stop()
-				second.stop()
-				assert.NotEmpty(s, second.handled())
-				for p := range int32(4) {
-					assert.Equal(s, span(0, 20), append(first.offsets(p), second.offsets(p)...))
-					assert.EqualValues(s, 20, s.stored(p))
-				}
+					return o.begin().run
+				})
 			})
 		})
 	}
@@ -313,10 +297,7 @@ func TestAMemberReportsEveryWriteThatItGivesUp(t *testing.T) {
 		"a broken store":      {func(o *ownLoop) { o.store.beforeCommit(func() error { return offsetstore.ErrBroken }) }, offsetstore.ErrBroken},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s := newScene(t, clients[0], kafkatest.Start(t))
-			s.seed(1, 10)
-			s.useGroup()
+			s := fakeGroupScene(t, 1)
 			var failed atomic.Bool
 			s.cfg.Checkpoint.OnCommit = func(_ []offsetstore.Position, err error) { failed.Store(err != nil) }
 			o := s.newOwnLoop().begin()

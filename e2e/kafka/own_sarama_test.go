@@ -234,24 +234,29 @@ func TestAWrappedHandlersCallsGoToTheStore(t *testing.T) {
 	assert.EqualValues(t, 4, s.stored(0))
 }
 
+// rebalanceWithoutRepeats has a second member join, on 4 partitions of 10 records.
+func (s *scene) rebalanceWithoutRepeats(begin func() *run) {
+	first := begin()
+	first.untilHandled(40)
+	second := begin()
+	first.untilSettled(2, 4)
+	s.broker.Spread(s.topic, 4, 40)
+	first.until("all are handled", func() bool { return len(first.handled())+len(second.handled()) >= 80 })
+	first.stop()
+	second.stop()
+	assert.NotEmpty(s, second.handled())
+	for p := range int32(4) {
+		assert.Equal(s, span(0, 20), append(first.offsets(p), second.offsets(p)...))
+		assert.EqualValues(s, 20, s.stored(p))
+	}
+}
+
 func TestAWrappedGroupRebalancesWithoutRepeating(t *testing.T) {
 	eachBroker(t, func(s *scene) {
 		s.seed(4, 10)
 		s.useGroup()
 		s.cfg.Checkpoint.Interval = never
-		first := s.startWrapped(groupHandler{})
-		first.untilHandled(40)
-		second := s.startWrapped(groupHandler{})
-		first.untilSettled(2, 4)
-		s.broker.Spread(s.topic, 4, 40)
-		first.until("all are handled", func() bool { return len(first.handled())+len(second.handled()) >= 80 })
-		first.stop()
-		second.stop()
-		assert.NotEmpty(s, second.handled())
-		for p := range int32(4) {
-			assert.Equal(s, span(0, 20), append(first.offsets(p), second.offsets(p)...))
-			assert.EqualValues(s, 20, s.stored(p))
-		}
+		s.rebalanceWithoutRepeats(func() *run { return s.startWrapped(groupHandler{}) })
 	})
 }
 
@@ -323,8 +328,7 @@ func TestTheErrorsOfAWrappedHandlerComeFromConsume(t *testing.T) {
 
 func TestAWrappedHandlerIsHealthyBetweenTwoSessions(t *testing.T) {
 	s := fakeGroupScene(t, 2)
-	monitor := new(checkpoint.Monitor)
-	s.cfg.Checkpoint.Monitor = monitor
+	monitor := s.useMonitor()
 	first := s.startWrapped(groupHandler{})
 	first.untilStored(10, 10)
 	s.cfg.Checkpoint.Monitor = nil

@@ -36,8 +36,8 @@ func TestGroupWithAReleasedMemberLosesNothing(t *testing.T) {
 		t.Skip("builds a program twice")
 	}
 	kafkatest.Apache(t) // skips before anything is built
-	released := buildMember(t, "released", extractReleased(t), "GOWORK=off")
-	current := buildMember(t, "current", ".")
+	released := build(t, "released", extractReleased(t), "./testdata/member", "GOWORK=off")
+	current := build(t, "current", ".", "./testdata/member")
 
 	for _, c := range []struct{ client, balancer string }{
 		{"franz-go", "cooperative-sticky"},
@@ -70,9 +70,9 @@ func extractReleased(t *testing.T) string {
 	return dir
 }
 
-func buildMember(t *testing.T, name, dir string, env ...string) (program string) {
+func build(t *testing.T, name, dir, pkg string, env ...string) (program string) {
 	program = filepath.Join(t.TempDir(), name)
-	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, "./testdata/member")
+	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, pkg)
 	cmd.Dir = dir
 	cmd.Env = append(cmd.Environ(), env...)
 	out, err := cmd.CombinedOutput()

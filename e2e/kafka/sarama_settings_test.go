@@ -174,10 +174,7 @@ func TestSaramaOwnStrategiesShareOutPartitions(t *testing.T) {
 			first := s.start(nil)
 			first.untilStored(3, 3)
 			second := s.start(nil)
-			second.until("each member has a partition", func() bool {
-				_, settled := s.broker.Settled(s.group, 2, 2)
-				return settled
-			})
+			second.untilSettled(2, 2)
 			assert.Equal(t, strategy.Name(), s.broker.Group(s.group).Protocol)
 			first.stop()
 			second.stop()
@@ -313,7 +310,7 @@ func TestSaramaInterceptorsRunOnceInOrderOnTheHandlersMessage(t *testing.T) {
 
 func TestSaramaInterceptorsPanicIsAnErrorAndPassesNoRecord(t *testing.T) {
 	t.Parallel()
-	for name, atMostOnce := range map[string]bool{"at least once": false, "at most once": true} {
+	for name, atMostOnce := range deliveries {
 		t.Run(name, func(t *testing.T) {
 			s := settingsScene(t, "sarama")
 			s.cfg.Checkpoint.AtMostOnce = atMostOnce

@@ -22,7 +22,6 @@ import (
 	"github.com/offsetstore/offsetstore/e2e/internal/pgtest"
 	"github.com/offsetstore/offsetstore/franzstore"
 	"github.com/offsetstore/offsetstore/journal"
-	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
 // TestUncleanElectionIsNoticed runs alone, like the other test with a cluster. Every
@@ -33,7 +32,7 @@ import (
 //	30 to 54  are written anew, to the first.
 func TestUncleanElectionIsNoticed(t *testing.T) {
 	elsewhere := kafkatest.Apache(t) // the election would cut Kafka's own offsets too
-	command := buildCommand(t)
+	command := build(t, "offsetstore", "../../cmd/offsetstore", ".")
 	cluster := kafkatest.StartCluster(t, 2)
 	topic := elsewhere.Name("orders")
 	elsewhere.Create(topic, 1)
@@ -135,12 +134,8 @@ func (r *cutReader) useStore(kind string, elsewhere *kafkatest.Broker) {
 	case "sqlite":
 		r.useSQLite()
 	case "postgres":
-		r.db, err = sql.Open("pgx", pgtest.DSN(r.T))
-		require.NoError(r, err)
-		r.Cleanup(func() { assert.NoError(r, r.db.Close()) })
+		r.usePostgres()
 		r.db.SetMaxOpenConns(2) // a dozen pools share the server
-		r.sql, err = sqlstore.Open(r.Context(), r.db, r.group)
-		r.store.Store = r.sql
 	}
 	require.NoError(r, err)
 }
@@ -181,14 +176,7 @@ func (r *cutReader) handOver(regrown <-chan struct{}) {
 	before := claims.count.Load()
 	owner := r.start(nil)
 	owner.until(r.name+" has an owner", func() bool { return claims.count.Load() > before })
-	hold := func(ctx context.Context) error {
-		select {
-		case <-regrown:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	hold := func(ctx context.Context) error { return await(ctx, regrown) }
 	claims.before.Store(&hold)
 	r.heir = r.start(nil)
 	owner.stop()
@@ -253,15 +241,6 @@ func (r *cutReader) checkCut(command string) {
 	defer reopened.Close()
 	r.store.Store = reopened
 	r.finish(r.begin(), 30, 55)
-}
-
-func buildCommand(t *testing.T) (program string) {
-	program = filepath.Join(t.TempDir(), "offsetstore")
-	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program)
-	cmd.Dir = "../../cmd/offsetstore"
-	out, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	return program
 }
 
 func (r *cutReader) command(program string, args ...string) (stdout, stderr string) {
