@@ -16,8 +16,8 @@ require (
 require (
 	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/pierrec/lz4/v4 v4.1.34 // indirect
-	github.com/offsetstore/offsetstore v0.0.0-20261226100306-46e3a902f665
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261226100547-9d1d7c80ba0b
+	github.com/offsetstore/offsetstore v0.0.0-20261227061919-acf66e015e29
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261227061919-9c24085b87e5
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/kmsg v1.15.2

@@ -8,8 +8,8 @@ require (
 	github.com/magiconair/properties v1.18.13
 	github.com/pavlo-v-chernykh/keystore-go/v4 v4.6.0
 	github.com/rogpeppe/go-internal v1.16.0
-	github.com/offsetstore/offsetstore v0.0.0-20261226100306-46e3a902f665
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261226100547-9d1d7c80ba0b
+	github.com/offsetstore/offsetstore v0.0.0-20261227061919-acf66e015e29
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261227061919-9c24085b87e5
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
