@@ -209,6 +209,34 @@ func TestTheBacklogIsReadWhileTheEndIsNotAvailable(t *testing.T) {
 	})
 }
 
+// A metadata update that is in flight when a partition is added makes franz-go list
+// the log's bounds before it fetches.
+func TestTheClientDoesNotWaitForAnEndThatIsNotAvailable(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, clients[0], kafkatest.Start(t))
+	s.seed(1, 10)
+	require.NoError(s, s.store.Save(s.topic, 0, 4))
+	s.cfg.franz = []kgo.Opt{kgo.MetadataMinAge(10 * time.Millisecond), kgo.MetadataMaxAge(10 * time.Millisecond)}
+	s.store.beforeCommit(func() error { // the start is saved, and then the partition is added
+		s.store.heal()
+		inFlight := make(chan struct{})
+		s.broker.ControlKey(kmsg.Metadata.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+			if len(req.(*kmsg.MetadataRequest).Topics) == 0 {
+				s.broker.DropControl()
+				close(inFlight)
+				s.broker.SleepControl(func() { time.Sleep(500 * time.Millisecond) })
+			}
+			return nil, nil, false
+		})
+		return await(s.Context(), inFlight)
+	})
+	s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Topic: s.topic, Err: kerr.OffsetNotAvailable, Count: -1, When: isForEnd})
+	r := s.start(nil)
+	r.untilStored(10)
+	r.stop()
+	assert.Equal(s, span(4, 10), r.offsets(0))
+}
+
 func TestAGoodHeartbeatDoesNotProveMembership(t *testing.T) {
 	eachClientOnFake(t, func(s *scene) {
 		s.seed(1, 10)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -83,7 +84,16 @@ func (c *Cluster) bounds(ctx context.Context, key loop.Key, asking func(*leader)
 	if err != nil {
 		return checkpoint.Bounds{}, fmt.Errorf("broker %d: %w", at.broker, err)
 	}
+	if a.end == math.MaxInt64 {
+		c.refusal.Store(new(time.Now()))
+	}
 	return checkpoint.Bounds{Start: a.start, End: a.end, TopicID: topic.idText, Epochs: epochs{c, key, at}}, nil
+}
+
+// endWasRefused looks back as far as a partition may take from its bounds to its Add.
+func (c *Cluster) endWasRefused() bool {
+	at := c.refusal.Load()
+	return at != nil && time.Since(*at) < time.Minute
 }
 
 // extents asks a leader where logs start and end. At isolation level 0 the end is the

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,11 +18,12 @@ import (
 
 // fetcher implements loop.Fetcher.
 type fetcher struct {
-	client *kgo.Client
-	topics map[string]*fetchedTopic
-	unread map[loop.Key]int64 // the starts of the partitions that have had no record yet
-	nudges []time.Time
-	failed []loop.Fetch // for the next Poll
+	client     *kgo.Client
+	endRefused func() bool // whether a leader has lately refused to tell a log's end
+	topics     map[string]*fetchedTopic
+	unread     map[loop.Key]kgo.EpochOffset // the starts of the partitions that have had no record yet
+	nudges     []time.Time
+	failed     []loop.Fetch // for the next Poll
 }
 
 type fetchedTopic struct {
@@ -42,16 +44,20 @@ func (f *fetcher) Add(starts []offsetstore.Position) {
 		if added[p.Topic] == nil {
 			added[p.Topic] = map[int32]kgo.Offset{}
 		}
-		at := kgo.NewOffset().At(p.Offset)
+		start := kgo.EpochOffset{Epoch: -1, Offset: p.Offset}
 		if p.Epoch.Offset == p.Offset && p.Offset > 0 {
-			at = at.WithEpoch(p.Epoch.Number)
+			start.Epoch = p.Epoch.Number
 		}
-		added[p.Topic][p.Partition], t.partitions[p.Partition] = at, true
-		f.unread[loop.KeyOf(p)] = p.Offset
+		added[p.Topic][p.Partition] = kgo.NewOffset().At(start.Offset).WithEpoch(start.Epoch)
+		t.partitions[p.Partition], f.unread[loop.KeyOf(p)] = true, start
 	}
 	f.client.AddConsumePartitions(added)
 
-	if wait, _ := f.client.OptValue(kgo.FetchMaxWait).(time.Duration); wait > defaultFetchWait {
+	wait, _ := f.client.OptValue(kgo.FetchMaxWait).(time.Duration)
+	if f.endRefused() {
+		wait = max(wait, batchTimeout)
+	}
+	if wait > defaultFetchWait {
 		f.nudges = nil
 		for after := 200 * time.Millisecond; after < wait; after *= 3 {
 			f.nudges = append(f.nudges, time.Now().Add(after))
@@ -136,18 +142,37 @@ func (f *fetcher) Poll(ctx context.Context) (fetches []loop.Fetch) {
 	return fetches
 }
 
-// nudge ends the fetches in flight soon after partitions were added. Those join only
-// the next fetch, and the broker may hold this one for all of a long FetchMaxWait.
-// The client does not tell when it has taken them on, hence tries at growing intervals.
+// nudge sets the offsets of added partitions once more, which ends two waits. They
+// join only the next fetch, and the broker may hold this one for all of a long
+// FetchMaxWait. And a client that had no metadata for them asks for their logs' ends
+// first, for as long as the leader refuses. It does not tell when it has taken them
+// on, hence tries at growing intervals.
 func (f *fetcher) nudge() {
 	if len(f.nudges) == 0 || time.Now().Before(f.nudges[0]) {
 		return
 	}
 	f.nudges = f.nudges[1:]
-	for key := range f.unread {
-		f.client.RemoveConsumePartitions(map[string][]int32{key.Topic: {-1}}) // any removal does it
-		return
+	starts := map[string]map[int32]kgo.EpochOffset{}
+	for key, start := range f.unread {
+		if starts[key.Topic] == nil {
+			starts[key.Topic] = map[int32]kgo.EpochOffset{-1: {}} // any partition ends the fetches in flight
+		}
+		if start.Epoch < 0 { // or else the client checks the epoch instead, which this would call off
+			starts[key.Topic][key.Partition] = start
+		}
 	}
+	f.client.SetOffsets(starts)
+}
+
+// close first removes the partitions. The client would otherwise take on one that was
+// just added while it closes, which is a data race.
+func (f *fetcher) close() {
+	partitions := map[string][]int32{}
+	for name, t := range f.topics {
+		partitions[name] = slices.Collect(maps.Keys(t.partitions))
+	}
+	f.client.RemoveConsumePartitions(partitions)
+	f.client.Close()
 }
 
 func (f *fetcher) accept(topic, id string, p kgo.FetchPartition) loop.Fetch {
@@ -158,8 +183,8 @@ func (f *fetcher) accept(topic, id string, p kgo.FetchPartition) loop.Fetch {
 	if start, unread := f.unread[key]; unread && len(p.Records) > 0 {
 		// Given a partition for which it has no metadata yet, the client moves an
 		// exact offset into the log's bounds, even under NoResetOffset.
-		if first := p.Records[0].Offset; first > start && p.LogStartOffset > start {
-			return loop.Fetch{Key: key, Err: fmt.Errorf("the client began at offset %d instead of %d", first, start)}
+		if first := p.Records[0].Offset; first > start.Offset && p.LogStartOffset > start.Offset {
+			return loop.Fetch{Key: key, Err: fmt.Errorf("the client began at offset %d instead of %d", first, start.Offset)}
 		}
 		delete(f.unread, key)
 	}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,6 +25,7 @@ import (
 type Cluster struct {
 	client  *kgo.Client
 	layouts batcher[string, layout]
+	refusal atomic.Pointer[time.Time] // when a leader last would not tell a log's end
 
 	mu      sync.Mutex
 	brokers []int32       // as last heard; empty before that, and when none has answered

@@ -69,7 +69,7 @@ func NewSource(opts []kgo.Opt) (*Source, error) {
 		return nil, fmt.Errorf("%w: Client: %w", offsetstore.ErrInvalid, err)
 	}
 	s := &Source{Cluster: NewCluster(client), logins: logins}
-	s.fetcher = fetcher{client: client, topics: map[string]*fetchedTopic{}, unread: map[loop.Key]int64{}}
+	s.fetcher = fetcher{client: client, endRefused: s.endWasRefused, topics: map[string]*fetchedTopic{}, unread: map[loop.Key]kgo.EpochOffset{}}
 	s.opts, s.cluster = opts, s.Cluster
 	return s, nil
 }
@@ -120,7 +120,7 @@ func origin(opt kgo.Opt) string {
 func (s *Source) Client() *kgo.Client { return s.Cluster.client }
 
 // Close is called once the loop has returned.
-func (s *Source) Close() { s.Cluster.client.Close() }
+func (s *Source) Close() { s.close() }
 
 // Topics is the loop's first question, and so the one that meets a bad login.
 func (s *Source) Topics(ctx context.Context, names []string) (topics map[string]loop.Topic, err error) {
