@@ -75,7 +75,14 @@ func newScene(t *testing.T, c client, broker *kafkatest.Broker) *scene {
 // eachClient runs test for every client, on kfake and on Apache Kafka, in parallel
 // with other tests.
 func eachClient(t *testing.T, test func(*scene)) {
-	eachClientOnFake(t, test)
+	t.Parallel()
+	eachClientApart(t, test)
+}
+
+// eachClientApart is eachClient for a test that needs the processor, which the
+// others would starve.
+func eachClientApart(t *testing.T, test func(*scene)) {
+	runClients(t, "", kafkatest.Start, test)
 	runClients(t, "@apache", kafkatest.Apache, test)
 }
 

@@ -142,7 +142,7 @@ func TestAStoreThatTakesNoMoreWritesEndsTheConsumer(t *testing.T) {
 }
 
 func TestAtMostOnceLosesNothingInARebalanceOfManyPartitions(t *testing.T) {
-	eachClient(t, func(s *scene) {
+	eachClientApart(t, func(s *scene) {
 		const partitions, total, connections = 200, 4000, 32
 		s.broker.Create(s.topic, partitions)
 		s.broker.Spread(s.topic, partitions, total)
