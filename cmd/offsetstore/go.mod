@@ -9,7 +9,7 @@ require (
 	github.com/pavlo-v-chernykh/keystore-go/v4 v4.6.0
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/offsetstore/offsetstore v0.0.0-20261229033418-fb96f6c1a5d9
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261227132749-dc3cdd2626c0
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261229033420-f2b3b56a99fc
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
