@@ -195,7 +195,7 @@ func (m *Member) claim(ctx context.Context, key loop.Key, inKafka kgo.EpochOffse
 	}
 	began := time.Now()
 	defer m.noteClaim(key, began, nil)
-	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	for pause := (loop.Backoff{}); ; {
 		part, err := m.cp.AssignFrom(ctx, key.Topic, key.Partition, bounds, fallback)
 		if err == nil {
 			m.followTopic(key.Topic, *topicID.Load())
@@ -204,14 +204,12 @@ func (m *Member) claim(ctx context.Context, key loop.Key, inKafka kgo.EpochOffse
 			return part, err
 		}
 		m.noteClaim(key, began, err)
-		if pause >= time.Second && ctx.Err() == nil {
+		if pause.Last >= 500*time.Millisecond && ctx.Err() == nil {
 			warnOnce.Do(func() {
 				m.logger.Warn("offsetstore: a partition cannot start, and those assigned with it wait; still trying", "error", err)
 			})
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !pause.Sleep(ctx) {
 			return nil, ctx.Err()
 		}
 	}

@@ -23,7 +23,7 @@ func (l *loop) needsAnchors() bool {
 
 // keepAnchors settles each topic as it becomes known, and again when it grows.
 func (l *loop) keepAnchors() {
-	var pause backoff
+	var pause Backoff
 	for {
 		unsettled := map[string]topic{}
 		err := l.topics.until(l.ctx, func(known map[string]*topic) bool {
@@ -34,7 +34,7 @@ func (l *loop) keepAnchors() {
 			}
 			return len(unsettled) > 0
 		})
-		if err != nil || !l.settle(unsettled) && !pause.sleep(l.ctx) {
+		if err != nil || !l.settle(unsettled) && !pause.Sleep(l.ctx) {
 			return
 		}
 	}

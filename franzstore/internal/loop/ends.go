@@ -63,7 +63,7 @@ func (l *loop) takeEnds(answer map[string]Topic) {
 }
 
 func (l *loop) askForEnd(key Key, at *end) {
-	for pause := (backoff{}); ; {
+	for pause := (Backoff{}); ; {
 		bounds, err := l.src.Readable(l.ctx, key)
 		if err == nil && bounds.End == math.MaxInt64 {
 			err = errors.New("its leader cannot tell yet")
@@ -75,10 +75,10 @@ func (l *loop) askForEnd(key Key, at *end) {
 			return
 		case IsPermanent(err):
 			l.fail(key.Wrap("find the end of", err))
-		case pause.pause == longestPause && l.ctx.Err() == nil:
+		case pause.Last == longestPause && l.ctx.Err() == nil:
 			l.log.warn("StopAtEnd needs the end of a partition; still asking", key.Topic, fmt.Errorf("partition %d: %w", key.Partition, err))
 		}
-		if !pause.sleep(l.ctx) {
+		if !pause.Sleep(l.ctx) {
 			return
 		}
 	}

@@ -54,12 +54,12 @@ func (m *mirror) forget(keys []Key) {
 }
 
 func (m *mirror) run(ctx context.Context) {
-	var pause backoff
+	var pause Backoff
 	for sleep(ctx, mirrorInterval) {
 		if m.send(ctx) {
-			pause = backoff{}
+			pause = Backoff{}
 		} else {
-			pause.sleep(ctx)
+			pause.Sleep(ctx)
 		}
 	}
 }

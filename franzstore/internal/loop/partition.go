@@ -76,7 +76,7 @@ func (l *loop) startPartitions(keys []Key, atStart bool) {
 
 // repeatRuns goes on until the partition is taken away or the loop has to fail.
 func (l *loop) repeatRuns(p *partition, atStart bool, tried func()) {
-	var pause backoff
+	var pause Backoff
 	var storeDown time.Time // since when the store has been failing
 	runFailed := false      // so an assignment alone does not show that the partition works
 	p.down.note(errWaiting)
@@ -101,7 +101,7 @@ func (l *loop) repeatRuns(p *partition, atStart bool, tried func()) {
 				storeDown = time.Time{}
 			}
 			if time.Since(r.began) > 2*longestPause {
-				pause = backoff{}
+				pause = Backoff{}
 			}
 			if p.untilLost.Err() == nil {
 				err = l.endRun(p, r, err)
@@ -135,7 +135,7 @@ func (l *loop) repeatRuns(p *partition, atStart bool, tried func()) {
 			l.log.warn("reading a partition failed; checking its position and trying again", p.Topic, fmt.Errorf("partition %d: %w", p.Partition, err))
 		}
 		tried()
-		if !pause.sleep(p.untilLost) {
+		if !pause.Sleep(p.untilLost) {
 			return
 		}
 	}

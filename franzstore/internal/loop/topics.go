@@ -99,7 +99,7 @@ const matchEvery = 3 * time.Second
 
 // watchTopics follows the topics' metadata until the loop ends.
 func (l *loop) watchTopics() {
-	var pause backoff
+	var pause Backoff
 	var matched time.Time
 	for err := error(nil); ; {
 		asked, answered := time.Now(), l.topics.hasAnswer()
@@ -129,12 +129,12 @@ func (l *loop) watchTopics() {
 			if l.ends != nil {
 				l.takeEnds(answer)
 			}
-			if l.learn(names, answer, pause.pause == longestPause) {
-				pause.pause = longestPause
+			if l.learn(names, answer, pause.Last == longestPause) {
+				pause.Last = longestPause
 			}
 			l.reconcile(answer, asked, !answered)
 		}
-		if !pause.sleep(l.ctx) {
+		if !pause.Sleep(l.ctx) {
 			return
 		}
 	}
