@@ -36,9 +36,7 @@ func (c *Cluster) commit(ctx context.Context, group string, id identity, positio
 	for _, p := range positions {
 		partition := kmsg.NewOffsetCommitRequestTopicPartition()
 		partition.Partition, partition.Offset, partition.Metadata = p.Partition, p.Offset, &p.Metadata
-		if p.Epoch.Offset == p.Offset && p.Offset > 0 && p.Epoch.Number >= 0 {
-			partition.LeaderEpoch = p.Epoch.Number // otherwise -1, which is Kafka's "unknown"
-		}
+		partition.LeaderEpoch = epochOf(p)
 		byTopic[p.Topic] = append(byTopic[p.Topic], partition)
 	}
 	// Newer brokers want topics by ID, and answer by ID.
@@ -84,6 +82,14 @@ func (c *Cluster) commit(ctx context.Context, group string, id identity, positio
 		failures = append(failures, loop.KeyOf(p).Wrap("save", err))
 	}
 	return loop.Join(failures)
+}
+
+// epochOf returns the epoch that counts for p, or -1, which is Kafka's "unknown".
+func epochOf(p offsetstore.Position) int32 {
+	if p.Epoch.Offset == p.Offset && p.Offset > 0 && p.Epoch.Number >= 0 {
+		return p.Epoch.Number
+	}
+	return -1
 }
 
 // ExplainActive says what Kafka's answers to an outsider's write mean.

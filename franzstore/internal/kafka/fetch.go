@@ -44,10 +44,7 @@ func (f *fetcher) Add(starts []offsetstore.Position) {
 		if added[p.Topic] == nil {
 			added[p.Topic] = map[int32]kgo.Offset{}
 		}
-		start := kgo.EpochOffset{Epoch: -1, Offset: p.Offset}
-		if p.Epoch.Offset == p.Offset && p.Offset > 0 {
-			start.Epoch = p.Epoch.Number
-		}
+		start := kgo.EpochOffset{Epoch: epochOf(p), Offset: p.Offset}
 		added[p.Topic][p.Partition] = kgo.NewOffset().At(start.Offset).WithEpoch(start.Epoch)
 		t.partitions[p.Partition], f.unread[loop.KeyOf(p)] = true, start
 	}
@@ -164,9 +161,9 @@ func (f *fetcher) nudge() {
 	f.client.SetOffsets(starts)
 }
 
-// close first removes the partitions. The client would otherwise take on one that was
-// just added while it closes, which is a data race.
-func (f *fetcher) close() {
+// Close is called once the loop has returned. It first removes the partitions, or the
+// client would take on one that was just added while it closes, which is a data race.
+func (f *fetcher) Close() {
 	partitions := map[string][]int32{}
 	for name, t := range f.topics {
 		partitions[name] = slices.Collect(maps.Keys(t.partitions))

@@ -119,9 +119,6 @@ func origin(opt kgo.Opt) string {
 // Client returns the client that fetches.
 func (s *Source) Client() *kgo.Client { return s.Cluster.client }
 
-// Close is called once the loop has returned.
-func (s *Source) Close() { s.close() }
-
 // Topics is the loop's first question, and so the one that meets a bad login.
 func (s *Source) Topics(ctx context.Context, names []string) (topics map[string]loop.Topic, err error) {
 	err = s.logins.during(ctx, func(ctx context.Context) error { topics, err = s.Cluster.Topics(ctx, names); return err })
