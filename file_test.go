@@ -19,34 +19,18 @@ import (
 	"github.com/offsetstore/offsetstore/internal/filetest"
 )
 
-func open(t testing.TB, dir string, opts ...offsetstore.Option) *offsetstore.FileStore {
-	t.Helper()
-	store, err := offsetstore.NewFileStore(dir, opts...)
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, store.Close()) })
-	return store
-}
-
-func load(t testing.TB, store offsetstore.OffsetStore, topic string, partition int32) int64 {
-	t.Helper()
-	offset, err := store.Load(topic, partition)
-	require.NoError(t, err)
-	require.NotNil(t, offset)
-	return *offset
-}
-
 func TestASavedOffsetIsLoadedAfterARestart(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "not", "there", "yet")
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	require.NoError(t, store.Save("orders", 3, 42))
 	require.NoError(t, store.Close())
 
 	assert.Equal(t, map[string]string{"orders/3.offset": "42\n"}, filetest.Files(t, dir))
-	assert.EqualValues(t, 42, load(t, open(t, dir), "orders", 3))
+	assert.EqualValues(t, 42, filetest.Load(t, filetest.Open(t, dir), "orders", 3))
 }
 
 func TestAnAbsentFileIsNil(t *testing.T) {
-	store := open(t, t.TempDir())
+	store := filetest.Open(t, t.TempDir())
 	require.NoError(t, store.Save("orders", 0, 1))
 	for _, topic := range []string{"orders", "never-saved"} {
 		offset, err := store.Load(topic, 1)
@@ -63,12 +47,12 @@ func TestTheGoldenDirectoryIsReadAndWrittenUnchanged(t *testing.T) {
 		{Topic: "orders", Partition: 2, Offset: 0},
 		{Topic: "orders", Partition: 10, Offset: math.MaxInt64, TopicID: "Xr3-0_kPQ1uVb7TzLm9aEw"},
 	}
-	got, err := open(t, golden, offsetstore.ReadOnly()).List(t.Context())
+	got, err := filetest.Open(t, golden, offsetstore.ReadOnly()).List(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, want, got)
 
 	dir := t.TempDir()
-	require.NoError(t, open(t, dir).Commit(t.Context(), want...))
+	require.NoError(t, filetest.Open(t, dir).Commit(t.Context(), want...))
 	assert.Equal(t, filetest.Files(t, golden), filetest.Files(t, dir))
 }
 
@@ -80,18 +64,18 @@ func TestTheGoldenEpochsAreReadAndWrittenUnchanged(t *testing.T) {
 		{Topic: "orders", Partition: 1, Offset: 1, Epoch: epoch{Number: 0, Offset: 1}},
 		{Topic: "orders", Partition: 2, Offset: math.MaxInt64, TopicID: "id", Metadata: "m", Epoch: epoch{Number: math.MaxInt32, Offset: math.MaxInt64}},
 	}
-	got, err := open(t, golden, offsetstore.ReadOnly()).List(t.Context())
+	got, err := filetest.Open(t, golden, offsetstore.ReadOnly()).List(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, want, got)
 
 	dir := t.TempDir()
-	require.NoError(t, open(t, dir).Commit(t.Context(), want...))
+	require.NoError(t, filetest.Open(t, dir).Commit(t.Context(), want...))
 	assert.Equal(t, filetest.Files(t, golden), filetest.Files(t, dir))
 }
 
 func TestMovingAPositionLeavesItsEpochUnknown(t *testing.T) {
 	dir := t.TempDir()
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	const file = "orders/0.offset"
 	text := func(t *testing.T) string { return filetest.Files(t, dir)[file] }
 	for name, move := range map[string]func(*testing.T, offsetstore.Position){
@@ -127,7 +111,7 @@ func TestMovingAPositionLeavesItsEpochUnknown(t *testing.T) {
 func TestNoTopicReachesOutsideTheDirectory(t *testing.T) {
 	outer := t.TempDir()
 	filetest.WriteFile(t, outer, "0.offset", "5\n")
-	store := open(t, filepath.Join(outer, "store"))
+	store := filetest.Open(t, filepath.Join(outer, "store"))
 	for _, topic := range []string{"", ".", "..", "../x", "a/../..", `..\x`, "/abs", outer, "C:", "a/b", "a\x00", "a b", "@lock", "é", "．．", strings.Repeat("a", 250)} {
 		_, err := store.Load(topic, 0)
 		assert.ErrorIs(t, err, offsetstore.ErrInvalid, "%q", topic)
@@ -149,7 +133,7 @@ func TestWhatIsNotOursIsLeftAlone(t *testing.T) {
 	}
 	filetest.WriteFile(t, dir, "orders/.tmp/.0.offset8812", "left by a crash")
 
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	assert.Equal(t, want, filetest.Files(t, dir), "only the crash's leftover is swept")
 	require.NoError(t, store.Save("orders", 0, 9))
 	got, err := store.List(t.Context())
@@ -181,47 +165,47 @@ func TestReadOnlyCreatesAndLocksNothing(t *testing.T) {
 	_, err := offsetstore.NewFileStore(filepath.Join(dir, "typo"), offsetstore.ReadOnly())
 	assert.ErrorIs(t, err, fs.ErrNotExist)
 
-	reader := open(t, dir, offsetstore.ReadOnly())
+	reader := filetest.Open(t, dir, offsetstore.ReadOnly())
 	assert.ErrorIs(t, reader.Save("orders", 0, 1), offsetstore.ErrReadOnly)
 	assert.ErrorIs(t, reader.Delete(t.Context(), "orders", 0), offsetstore.ErrReadOnly)
 	entries, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	assert.Empty(t, entries)
 
-	require.NoError(t, open(t, dir, offsetstore.Exclusive()).Save("orders", 0, 2))
-	assert.EqualValues(t, 2, load(t, reader, "orders", 0))
+	require.NoError(t, filetest.Open(t, dir, offsetstore.Exclusive()).Save("orders", 0, 2))
+	assert.EqualValues(t, 2, filetest.Load(t, reader, "orders", 0))
 }
 
 func TestExclusiveAndOtherWritersKeepEachOtherOut(t *testing.T) {
 	dir := t.TempDir()
-	first, second := open(t, dir), open(t, dir)
+	first, second := filetest.Open(t, dir), filetest.Open(t, dir)
 	for _, writer := range []*offsetstore.FileStore{first, second} {
 		_, err := offsetstore.NewFileStore(dir, offsetstore.Exclusive())
 		require.ErrorIs(t, err, offsetstore.ErrLocked)
 		require.NoError(t, writer.Close())
 	}
-	alone := open(t, dir, offsetstore.Exclusive())
+	alone := filetest.Open(t, dir, offsetstore.Exclusive())
 	_, err := offsetstore.NewFileStore(dir)
 	require.ErrorIs(t, err, offsetstore.ErrLocked)
 	require.NoError(t, alone.Close())
-	open(t, dir)
+	filetest.Open(t, dir)
 }
 
 func TestARemovedTopicDirectoryIsMadeAgain(t *testing.T) {
 	dir := t.TempDir()
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	for i, gone := range []string{"orders", "orders/.tmp"} {
 		require.NoError(t, store.Save("orders", 0, 9))
 		require.NoError(t, os.RemoveAll(filepath.Join(dir, gone)))
 		require.NoError(t, store.Save("orders", 0, int64(i)))
-		assert.EqualValues(t, i, load(t, store, "orders", 0))
+		assert.EqualValues(t, i, filetest.Load(t, store, "orders", 0))
 	}
 }
 
 func TestChangingDirectoryDoesNotMoveTheStore(t *testing.T) {
 	home, elsewhere := t.TempDir(), t.TempDir()
 	t.Chdir(home)
-	store := open(t, "offsets")
+	store := filetest.Open(t, "offsets")
 	t.Chdir(elsewhere)
 	require.NoError(t, store.Save("orders", 0, 1))
 	assert.Equal(t, map[string]string{"offsets/orders/0.offset": "1\n"}, filetest.Files(t, home))
@@ -230,13 +214,13 @@ func TestChangingDirectoryDoesNotMoveTheStore(t *testing.T) {
 func TestOneFailingPartitionDoesNotStopABatch(t *testing.T) {
 	dir := filetest.TempDir(t)
 	filetest.WriteFile(t, dir, "blocked", "a file where the topic's directory belongs")
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	err := store.Commit(t.Context(), offsetstore.Position{Topic: "blocked", Partition: 4, Offset: 1}, offsetstore.Position{Topic: "orders", Offset: 2})
 
 	var failure *offsetstore.Error
 	require.ErrorAs(t, err, &failure)
 	assert.Equal(t, offsetstore.Error{Op: "save", Topic: "blocked", Partition: 4, Path: filepath.Join(dir, "blocked", "4.offset"), Err: failure.Err}, *failure)
-	assert.EqualValues(t, 2, load(t, store, "orders", 0))
+	assert.EqualValues(t, 2, filetest.Load(t, store, "orders", 0))
 }
 
 func inUTF16(text string) string {
@@ -250,7 +234,7 @@ func inUTF16(text string) string {
 func TestFilesWrittenByHandAreRead(t *testing.T) {
 	type position = offsetstore.Position
 	dir := t.TempDir()
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	for name, c := range map[string]struct {
 		text string
 		want position
@@ -289,7 +273,7 @@ func TestFilesWrittenByHandAreRead(t *testing.T) {
 
 func TestADamagedFileIsCorruptUntilSavedOver(t *testing.T) {
 	dir := filetest.TempDir(t)
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	require.NoError(t, store.Save("orders", 1, 8))
 	for name, c := range map[string]struct{ text, cause string }{
 		"empty":                 {"", "empty"},
@@ -350,7 +334,7 @@ func TestADamagedFileIsCorruptUntilSavedOver(t *testing.T) {
 			assert.Equal(t, []offsetstore.Position{{Topic: "orders", Partition: 1, Offset: 8}}, readable)
 
 			require.NoError(t, store.Save("orders", 0, 7))
-			assert.EqualValues(t, 7, load(t, store, "orders", 0))
+			assert.EqualValues(t, 7, filetest.Load(t, store, "orders", 0))
 		})
 	}
 }
@@ -358,7 +342,7 @@ func TestADamagedFileIsCorruptUntilSavedOver(t *testing.T) {
 func TestADirectoryInAFilesPlaceIsCorruptAndKept(t *testing.T) {
 	dir := t.TempDir()
 	filetest.WriteFile(t, dir, "orders/0.offset/theirs", "x")
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	_, err := store.Load("orders", 0)
 	assert.ErrorIs(t, err, offsetstore.ErrCorrupt)
 	assert.ErrorContains(t, err, "a directory")
@@ -369,7 +353,7 @@ func TestADirectoryInAFilesPlaceIsCorruptAndKept(t *testing.T) {
 func TestAHugeFileIsRefusedWithoutBeingRead(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.Truncate(filetest.WriteFile(t, dir, "orders/0.offset", "1\n"), 64<<20))
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	_, err := store.Load("orders", 0)

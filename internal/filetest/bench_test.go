@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/filetest"
 )
 
 // compare times the store and its peer turn about, so that both meet the same disk,
@@ -72,7 +73,7 @@ func BenchmarkSave(b *testing.B) {
 	for name, tmp := range map[string]string{"peer stages in .tmp": ".tmp", "peer stages beside the file": "."} {
 		b.Run(name, func(b *testing.B) {
 			dir := b.TempDir()
-			store, topic := open(b, dir), filepath.Join(dir, "orders")
+			store, topic := filetest.Open(b, dir), filepath.Join(dir, "orders")
 			require.NoError(b, store.Save("orders", 0, 0))
 			compare(b,
 				func() error { return store.Save("orders", 0, 42) },
@@ -83,7 +84,7 @@ func BenchmarkSave(b *testing.B) {
 
 func BenchmarkCommitOf256(b *testing.B) {
 	dir := b.TempDir()
-	store, topic := open(b, dir), filepath.Join(dir, "orders")
+	store, topic := filetest.Open(b, dir), filepath.Join(dir, "orders")
 	batch := make([]offsetstore.Position, 256)
 	for i := range batch {
 		batch[i] = offsetstore.Position{Topic: "orders", Partition: int32(i), Offset: 42}

@@ -62,7 +62,7 @@ func TestWhateverElseStandsAtAFilesPathIsCorrupt(t *testing.T) {
 			t.Chdir(t.TempDir()) // a socket's path must be short
 			require.NoError(t, os.Mkdir("orders", 0o777))
 			require.NoError(t, create("orders/0.offset"))
-			store := open(t, ".")
+			store := filetest.Open(t, ".")
 			_, err := store.Load("orders", 0)
 			assert.ErrorIs(t, err, offsetstore.ErrCorrupt)
 			assert.ErrorContains(t, err, "not a regular file")
@@ -70,7 +70,7 @@ func TestWhateverElseStandsAtAFilesPathIsCorrupt(t *testing.T) {
 			assert.ErrorIs(t, err, offsetstore.ErrCorrupt)
 
 			require.NoError(t, store.Save("orders", 0, 9))
-			assert.EqualValues(t, 9, load(t, store, "orders", 0))
+			assert.EqualValues(t, 9, filetest.Load(t, store, "orders", 0))
 			assert.Equal(t, map[string]string{"target": "5\n"}, filetest.Files(t, filepath.Dir(target)))
 		})
 	}
@@ -86,7 +86,7 @@ func TestLinksInTheStoreAreNotFollowed(t *testing.T) {
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "orders"), 0o777))
 	require.NoError(t, os.Symlink(outside, filepath.Join(dir, "orders", ".tmp")))
 
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	for _, topic := range []string{"linked", "dangling"} {
 		_, err := store.Load(topic, 0)
 		assert.ErrorContains(t, err, "symbolic link")
@@ -102,9 +102,9 @@ func TestLinksInTheStoreAreNotFollowed(t *testing.T) {
 
 func TestAVanishedDirectoryIsAnErrorNotAbsence(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "store")
-	writer := open(t, dir)
+	writer := filetest.Open(t, dir)
 	require.NoError(t, writer.Save("orders", 0, 1))
-	reader := open(t, dir, offsetstore.ReadOnly())
+	reader := filetest.Open(t, dir, offsetstore.ReadOnly())
 
 	check := func(cause string) {
 		for _, store := range []*offsetstore.FileStore{writer, reader} {
@@ -124,7 +124,7 @@ func TestAVanishedDirectoryIsAnErrorNotAbsence(t *testing.T) {
 
 func TestALookalikeOfTheDirectoryIsNotWrittenTo(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "store")
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	require.NoError(t, store.Save("orders", 0, 1))
 	require.NoError(t, os.Rename(dir, dir+".old"))
 	require.NoError(t, os.MkdirAll(dir+"/orders/.tmp", 0o777))
@@ -138,7 +138,7 @@ func TestALookalikeOfTheDirectoryIsNotWrittenTo(t *testing.T) {
 func TestALinkThatAppearsBetweenSavesIsNotFollowed(t *testing.T) {
 	for _, name := range []string{"orders", "orders/.tmp"} {
 		dir, outside := t.TempDir(), filepath.Join(t.TempDir(), "moved")
-		store := open(t, dir)
+		store := filetest.Open(t, dir)
 		require.NoError(t, store.Save("orders", 0, 1))
 		require.NoError(t, os.Rename(filepath.Join(dir, name), outside))
 		require.NoError(t, os.Symlink(outside, filepath.Join(dir, name)))
@@ -148,13 +148,13 @@ func TestALinkThatAppearsBetweenSavesIsNotFollowed(t *testing.T) {
 
 func TestAWriterWhoseLockFileWasRemovedStops(t *testing.T) {
 	dir := t.TempDir()
-	consumer := open(t, dir)
+	consumer := filetest.Open(t, dir)
 	require.NoError(t, os.Remove(filepath.Join(dir, "@lock")))
-	require.NoError(t, open(t, dir, offsetstore.Exclusive()).Save("orders", 0, 1))
+	require.NoError(t, filetest.Open(t, dir, offsetstore.Exclusive()).Save("orders", 0, 1))
 	assert.ErrorContains(t, consumer.Save("orders", 0, 2), "@lock was removed")
 	assert.ErrorIs(t, consumer.Save("orders", 0, 2), offsetstore.ErrBroken)
 	assert.ErrorContains(t, consumer.Delete(t.Context(), "orders", 0), "@lock was removed")
-	assert.EqualValues(t, 1, load(t, consumer, "orders", 0))
+	assert.EqualValues(t, 1, filetest.Load(t, consumer, "orders", 0))
 }
 
 func TestALinkToAMissingDirectoryIsNamedAtOpen(t *testing.T) {
@@ -166,7 +166,7 @@ func TestALinkToAMissingDirectoryIsNamedAtOpen(t *testing.T) {
 
 func TestAFrozenSweeperDoesNotOutlastTheContext(t *testing.T) {
 	dir := t.TempDir()
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	require.NoError(t, store.Save("orders", 0, 1))
 	sweeper, err := os.Open(filepath.Join(dir, "orders", ".tmp"))
 	require.NoError(t, err)
@@ -183,7 +183,7 @@ func TestPermissionsAreReportedWithTheirCause(t *testing.T) {
 	dir, err := os.MkdirTemp("/tmp", "offsetstore")
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, errors.Join(os.Chmod(dir, 0o700), os.RemoveAll(dir))) })
-	require.NoError(t, open(t, dir).Save("orders", 0, 1))
+	require.NoError(t, filetest.Open(t, dir).Save("orders", 0, 1))
 	chmod := func(mode fs.FileMode, names ...string) {
 		for _, name := range names {
 			require.NoError(t, os.Chmod(filepath.Join(dir, name), mode))
@@ -206,7 +206,7 @@ func TestPermissionsAreReportedWithTheirCause(t *testing.T) {
 func TestModesComeFromTheUmaskAlone(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "store")
 	defer unix.Umask(unix.Umask(0o007))
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	require.NoError(t, store.Save("orders", 0, 1))
 	require.NoError(t, os.Chmod(filepath.Join(dir, "orders", "0.offset"), 0o400))
 	require.NoError(t, store.Save("orders", 0, 2))
@@ -222,7 +222,7 @@ func TestABusyTopicIsSweptByALaterSave(t *testing.T) {
 	temp := filetest.WriteFile(t, dir, "orders/.tmp/.3.offset77", "a live writer's")
 	release, err := disk.HoldStaging(t.Context(), filepath.Dir(temp))
 	require.NoError(t, err)
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	require.NoError(t, store.Save("orders", 0, 1))
 	assert.FileExists(t, temp)
 

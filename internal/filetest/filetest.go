@@ -9,8 +9,29 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/offsetstore/offsetstore"
 )
+
+// Open returns a store that is closed when the test ends.
+func Open(t testing.TB, dir string, opts ...offsetstore.Option) *offsetstore.FileStore {
+	t.Helper()
+	store, err := offsetstore.NewFileStore(dir, opts...)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, store.Close()) })
+	return store
+}
+
+// Load returns an offset that must be stored.
+func Load(t testing.TB, store offsetstore.OffsetStore, topic string, partition int32) int64 {
+	t.Helper()
+	offset, err := store.Load(topic, partition)
+	require.NoError(t, err)
+	require.NotNil(t, offset)
+	return *offset
+}
 
 // WriteFile makes the file name under dir, with its directories, and returns its path.
 func WriteFile(t testing.TB, dir, name, text string) string {

@@ -42,17 +42,17 @@ func init() {
 
 func TestKillLosesNoAcknowledgedSave(t *testing.T) {
 	dir := t.TempDir()
-	reader := open(t, dir, offsetstore.ReadOnly())
+	reader := filetest.Open(t, dir, offsetstore.ReadOnly())
 	rng := rand.New(rand.NewPCG(1, 2))
 	var stored int64
 	for range 200 {
 		// Each child opens exclusively, which shows that the lock dies with its process.
 		acked := testenv.KillAtRandom(t, testenv.Child(t, "count", dir, fmt.Sprint(stored+1)), rng)
-		stored = load(t, reader, "orders", 0)
+		stored = filetest.Load(t, reader, "orders", 0)
 		require.Contains(t, []int64{acked, acked + 1}, stored)
 		require.LessOrEqual(t, len(filetest.Files(t, dir)), 2, "the offset file, and at most the last kill's temporary file")
 	}
-	open(t, dir)
+	filetest.Open(t, dir)
 	assert.Len(t, filetest.Files(t, dir), 1)
 }
 
@@ -78,7 +78,7 @@ func contend(store *offsetstore.FileStore) error {
 
 func TestWritersReadersAndOpenersShareAPartition(t *testing.T) {
 	dir := t.TempDir()
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	require.NoError(t, store.Commit(t.Context(), sealed(1)))
 
 	var writers, others sync.WaitGroup

@@ -137,7 +137,7 @@ func TestABatchSyncsEachDirectoryOnceAfterItsRenames(t *testing.T) {
 
 func TestAFailedDirectorySyncFailsOnlyThatTopicOfABatch(t *testing.T) {
 	dir := filetest.TempDir(t)
-	require.NoError(t, open(t, dir).Save("orders", 0, 7))
+	require.NoError(t, filetest.Open(t, dir).Save("orders", 0, 7))
 	_, output := trace(t, "batch", dir, "-f", "-P", dir+"/orders", "-e", "inject=fsync:error=EIO")
 	assert.Contains(t, output, dir+"/orders/0.offset")
 	assert.Contains(t, output, dir+"/orders/1.offset")
@@ -148,7 +148,7 @@ func TestAFailedDirectorySyncFailsOnlyThatTopicOfABatch(t *testing.T) {
 // saveFailing saves 42 over 7 while the call that matches pattern fails with errno.
 func saveFailing(t *testing.T, dir, pattern, errno string) (output string) {
 	t.Helper()
-	store := open(t, dir)
+	store := filetest.Open(t, dir)
 	// The Go runtime makes a few calls of its own, which now and then shift the count.
 	for range 5 {
 		require.NoError(t, store.Save("orders", 0, 7))
