@@ -132,9 +132,9 @@ func ConsumeBatch(ctx context.Context, store offsetstore.Store, cfg Config, hand
 // Workers partitions are handled at once. An error or a panic undoes the batch,
 // and a lost connection is retried. Cancelling ctx gives running batches
 // DrainTimeout to commit, or 5 s without one.
-func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error) error {
+func ConsumeTx(ctx context.Context, store transactor, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error) error {
 	switch {
-	case store == nil:
+	case store == nil, store == (*sqlstore.Store)(nil):
 		return loop.Invalid("the store is nil")
 	case handle == nil:
 		return errNoHandler
@@ -142,6 +142,13 @@ func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle fu
 		return loop.Invalid("AtMostOnce contradicts exactly-once delivery")
 	}
 	return cfg.run(ctx, store, loop.Transactions(cfg.forLoop(), store, handle))
+}
+
+// transactor is a [*sqlstore.Store], or a wrapper around one.
+type transactor interface {
+	offsetstore.Store
+	offsetstore.Claimer
+	loop.Transactor
 }
 
 // HighWatermark returns the end of the record's partition as of the record's fetch.

@@ -14,9 +14,9 @@ type batcher[Q comparable, A any] struct {
 	life context.Context
 	send func(context.Context, []Q) (map[Q]A, error)
 
-	sending sync.Mutex
-	mu      sync.Mutex
-	next    *batch[Q, A]
+	mu   sync.Mutex
+	next *batch[Q, A]
+	last <-chan struct{} // closed when the newest batch that was begun has its answer
 }
 
 type batch[Q comparable, A any] struct {
@@ -34,7 +34,8 @@ func (b *batcher[Q, A]) ask(ctx context.Context, questions ...Q) (map[Q]A, error
 	b.mu.Lock()
 	if b.next == nil {
 		b.next = &batch[Q, A]{questions: map[Q]bool{}, done: make(chan struct{})}
-		go b.sendNext()
+		go b.sendNext(b.last)
+		b.last = b.next.done
 	}
 	ours := b.next
 	for _, q := range questions {
@@ -49,9 +50,10 @@ func (b *batcher[Q, A]) ask(ctx context.Context, questions ...Q) (map[Q]A, error
 	}
 }
 
-func (b *batcher[Q, A]) sendNext() {
-	b.sending.Lock()
-	defer b.sending.Unlock()
+func (b *batcher[Q, A]) sendNext(after <-chan struct{}) {
+	if after != nil {
+		<-after
+	}
 	b.mu.Lock()
 	next := b.next
 	b.next = nil

@@ -63,7 +63,7 @@ type loop struct {
 	stop    context.CancelFunc
 	tasks   sync.WaitGroup // all that ends with ctx, apart from the partitions
 
-	lettingGo sync.Mutex // held from the end of partitions until their commit is over
+	lettingGo chan struct{} // a lock, held from the end of partitions until their commit is over
 
 	mu             sync.Mutex
 	partitions     map[Key]*partition
@@ -81,7 +81,7 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, d
 		cfg: cfg, src: src, delivery: delivery, store: remember(store), patience: storePatience,
 		log:    newWarner(cmp.Or(cfg.Checkpoint.Logger, slog.Default())),
 		topics: newTopics(cfg.Topics), workers: make(workers, max(1, cfg.Workers)),
-		caller: ctx, partitions: map[Key]*partition{},
+		caller: ctx, partitions: map[Key]*partition{}, lettingGo: make(chan struct{}, 1),
 	}
 	l.feed = newFeed(src, l.workers)
 	if l.store.claimer != nil {
@@ -125,8 +125,8 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, d
 
 func (l *loop) shutDown() error {
 	l.tasks.Wait()
-	l.lettingGo.Lock()
-	defer l.lettingGo.Unlock()
+	l.lettingGo <- struct{}{}
+	defer func() { <-l.lettingGo }()
 	l.mu.Lock()
 	keys := slices.Collect(maps.Keys(l.partitions))
 	l.mu.Unlock()

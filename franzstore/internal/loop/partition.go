@@ -241,8 +241,8 @@ func (l *loop) dropPartitions(keys []Key, end func(*partition)) {
 			end(p)
 		}
 	}
-	l.lettingGo.Lock()
-	defer l.lettingGo.Unlock()
+	l.lettingGo <- struct{}{}
+	defer func() { <-l.lettingGo }()
 	err := l.letGo(l.endPartitions(keys)...)
 	if failure := withoutFenced(err); failure != nil {
 		l.failCommit(failure)

@@ -1,0 +1,128 @@
+//go:build synctests
+
+package simulation
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/offsetstore/offsetstore/e2e/internal/oracle"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 1, "the first seed")
+	seeds     = flag.Uint64("seeds", 500, "how many seeds to run")
+)
+
+func TestSeeds(t *testing.T) {
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) { simulate(t, seed) })
+		})
+	}
+}
+
+const (
+	steps    = 24
+	recovery = 2 * time.Minute // the most that the consumers get to catch up
+	calm     = 8 * time.Second // for the last retries and warnings of the recovery
+	silence  = 15 * time.Second
+)
+
+// world is one seed's cluster, store and consumers. Only the test's goroutine draws from rng.
+type world struct {
+	*testing.T
+	plan
+	rng     *rand.Rand
+	history *oracle.History
+	cluster *cluster
+	store   *store
+	slots   []*slot
+}
+
+func simulate(t *testing.T, seed uint64) {
+	w := &world{T: t, rng: rand.New(rand.NewPCG(seed, 0)), history: &oracle.History{}}
+	w.plan = drawPlan(w.rng)
+	w.store = newStore(w.history)
+	w.cluster = newCluster(t, w.history, w.Brokers)
+	defer w.cluster.close()
+	defer func() {
+		if err := w.history.Check(w.Semantics); err != nil || t.Failed() {
+			t.Errorf("seed %d: %v\n%+v\n%v", seed, err, w.plan, w.history)
+		}
+	}()
+
+	w.prepare()
+	for i := range w.Members {
+		w.slots = append(w.slots, w.newSlot(i))
+		defer w.slots[i].close()
+	}
+	for range steps {
+		w.step()
+		time.Sleep(time.Duration(w.rng.Int64N(int64(2 * time.Second))))
+	}
+	w.recover()
+}
+
+// prepare fills the first topic, and says where its partitions must start.
+func (w *world) prepare() {
+	w.cluster.create(firstTopic, w.Partitions)
+	for _, log := range w.cluster.logs() {
+		w.cluster.produce(log, w.drawKeys())
+		switch end := w.cluster.end(log); {
+		case w.TakeOver:
+			at := w.rng.Int64N(end + 1)
+			w.cluster.commit(w.kafkaGroup(), log, at)
+			w.history.Add(oracle.Event{Kind: oracle.StartsAt, Log: log, Offset: at})
+		case w.Latest:
+			w.history.Add(oracle.Event{Kind: oracle.StartsFrom, Log: log, Offset: end})
+		}
+	}
+}
+
+// recover waits out the faults, and gives the consumers time to catch up and fall silent.
+func (w *world) recover() {
+	time.Sleep(longestFault)
+	w.cluster.endTransaction(true)
+	w.history.Remark("", "all faults are over")
+	// An idle consumer need not notice an operator's write.
+	for _, log := range w.cluster.logs() {
+		w.cluster.produce(log, w.drawKeys())
+	}
+	for deadline := time.Now().Add(recovery); time.Now().Before(deadline); time.Sleep(time.Second) {
+		if w.isAtRest() {
+			if time.Sleep(calm); w.isAtRest() {
+				break
+			}
+		}
+	}
+	for _, log := range w.cluster.logs() {
+		w.history.Add(oracle.Event{Kind: oracle.Ends, Log: log, Offset: w.cluster.end(log)})
+	}
+	w.history.Add(oracle.Event{Kind: oracle.Settled})
+	time.Sleep(silence)
+	for _, s := range w.slots {
+		if err := s.health(); err != nil {
+			w.history.Add(oracle.Event{Kind: oracle.Complained, Member: s.name, Text: err.Error()})
+		}
+	}
+}
+
+func (w *world) isAtRest() bool {
+	for _, log := range w.cluster.logs() {
+		if p, found := w.store.position(log); !found || p.TopicID != log.TopicID || p.Offset != w.cluster.end(log) {
+			return false
+		}
+	}
+	for _, s := range w.slots {
+		if s.health() != nil {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,259 @@
+//go:build synctests
+
+package simulation
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/e2e/internal/oracle"
+)
+
+var errStore = errors.New("the store is down")
+
+// store is a database that all members share. It tells the history of each write as it lands.
+type store struct {
+	history *oracle.History
+
+	mu        sync.Mutex
+	positions map[partition]offsetstore.Position
+	tokens    map[partition]int64
+	pages     map[string][]byte
+	fault     fault
+}
+
+type partition struct {
+	topic  string
+	number int32
+}
+
+func newStore(history *oracle.History) *store {
+	return &store{history: history, positions: map[partition]offsetstore.Position{}, tokens: map[partition]int64{}, pages: map[string][]byte{}}
+}
+
+// betweenFaults lets every retry through, so that two short outages do not make a long one.
+const betweenFaults = 5 * time.Second
+
+func (s *store) fail(f fault) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.fault.until) > betweenFaults {
+		s.fault = f
+		s.history.Remark("store", f.String())
+	}
+}
+
+func (s *store) failedSince(t time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.fault.until.After(t)
+}
+
+func (s *store) position(log oracle.Log) (_ offsetstore.Position, found bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p, found := s.positions[partition{log.Topic, log.Partition}]
+	return p, found
+}
+
+func (s *store) hasPositions() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.positions) > 0
+}
+
+// set is an operator's write.
+func (s *store) set(log oracle.Log, offset int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tokens[partition{log.Topic, log.Partition}]++
+	s.put(oracle.Moved, "operator", offsetstore.Position{Topic: log.Topic, Partition: log.Partition, TopicID: log.TopicID, Offset: offset})
+}
+
+func (s *store) put(kind oracle.Kind, by string, p offsetstore.Position) {
+	p.Token = 0
+	s.positions[partition{p.Topic, p.Partition}] = p
+	s.history.Add(oracle.Event{Kind: kind, Member: by, Log: oracle.Log{Topic: p.Topic, TopicID: p.TopicID, Partition: p.Partition}, Offset: p.Offset})
+}
+
+// connection is one member's way to the store. It has every method, and [connection.as]
+// hides those that the plan's store lacks.
+type connection struct {
+	offsetstore.Store // nil: a consumer calls only the methods below
+	shared            *store
+	member            string
+	dead              *atomic.Bool
+	db                *sql.DB
+	effects           sync.Map // of each *sql.Tx, as []oracle.Event
+}
+
+func (c *connection) as(p plan) offsetstore.Store {
+	switch {
+	case p.Fences && p.HasPages:
+		return c
+	case p.Fences:
+		return c.withoutPages()
+	case p.HasPages:
+		return &struct {
+			offsetstore.Store
+			offsetstore.HistoryStore
+		}{c, c}
+	}
+	return &struct{ offsetstore.Store }{c}
+}
+
+type transactor interface {
+	offsetstore.Store
+	offsetstore.Claimer
+	Transact(ctx context.Context, from int64, to offsetstore.Position, fn func(*sql.Tx) error) error
+}
+
+func (c *connection) withoutPages() transactor { return &struct{ transactor }{c} }
+
+// call runs do under the store's lock, unless a fault or the member's death comes between.
+// A call that hangs ignores its context, and takes effect afterwards.
+func (c *connection) call(name string, do func(*store) error) error {
+	s := c.shared
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	how, until := s.fault.meets(name), s.fault.until
+	if how == hangs {
+		s.mu.Unlock()
+		time.Sleep(time.Until(until))
+		s.mu.Lock()
+	}
+	if how == refuses || c.dead.Load() {
+		return errStore
+	}
+	if err := do(s); how != losesReply {
+		return err
+	}
+	return errStore
+}
+
+func (c *connection) Get(_ context.Context, topic string, number int32) (stored *offsetstore.Position, err error) {
+	if err := c.call("Get", func(s *store) error { stored = s.get(partition{topic, number}); return nil }); err != nil {
+		return nil, err
+	}
+	return stored, nil
+}
+
+func (s *store) get(key partition) *offsetstore.Position {
+	if p, found := s.positions[key]; found {
+		return &p
+	}
+	return nil
+}
+
+func (c *connection) List(context.Context) (all []offsetstore.Position, err error) {
+	if err := c.call("List", func(s *store) error { all = slices.Collect(maps.Values(s.positions)); return nil }); err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+func (c *connection) Claim(_ context.Context, topic string, number int32) (stored *offsetstore.Position, token int64, err error) {
+	key := partition{topic, number}
+	err = c.call("Claim", func(s *store) error {
+		s.tokens[key]++
+		stored, token = s.get(key), s.tokens[key]
+		s.history.Add(oracle.Event{Kind: oracle.Remark, Member: c.member + " claims", Log: oracle.Log{Topic: topic, Partition: number}, Offset: token})
+		return nil
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	return stored, token, nil
+}
+
+func (s *store) fence(positions ...offsetstore.Position) error {
+	var errs []error
+	for _, p := range positions {
+		if p.Token != 0 && p.Token != s.tokens[partition{p.Topic, p.Partition}] {
+			errs = append(errs, &offsetstore.Error{Op: "save", Topic: p.Topic, Partition: p.Partition, Err: offsetstore.ErrFenced})
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (c *connection) Commit(_ context.Context, positions ...offsetstore.Position) error {
+	return c.call("Commit", func(s *store) error {
+		if err := s.fence(positions...); err != nil {
+			return err
+		}
+		for _, p := range positions {
+			s.put(oracle.Stored, c.member, p)
+		}
+		return nil
+	})
+}
+
+func (c *connection) Transact(_ context.Context, from int64, to offsetstore.Position, fn func(*sql.Tx) error) error {
+	tx, err := c.db.Begin()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := fn(tx); err != nil {
+		return err
+	}
+	effects, _ := c.effects.LoadAndDelete(tx)
+	return c.call("Commit", func(s *store) error {
+		if s.fence(to) != nil || s.positions[partition{to.Topic, to.Partition}].Offset != from {
+			return offsetstore.ErrFenced
+		}
+		handled, _ := effects.([]oracle.Event)
+		s.history.Add(handled...)
+		s.put(oracle.Stored, c.member, to)
+		return nil
+	})
+}
+
+func (c *connection) ListHistory(context.Context) (map[string]int64, error) {
+	sizes := map[string]int64{}
+	err := c.call("ListHistory", func(s *store) error {
+		for page, data := range s.pages {
+			sizes[page] = int64(len(data))
+		}
+		return nil
+	})
+	return sizes, err
+}
+
+func (c *connection) ReadHistory(_ context.Context, page string) (data []byte, err error) {
+	err = c.call("ReadHistory", func(s *store) error {
+		if data = s.pages[page]; data == nil {
+			return fs.ErrNotExist
+		}
+		return nil
+	})
+	return data, err
+}
+
+func (c *connection) WriteHistory(_ context.Context, page string, data []byte) error {
+	return c.call("WriteHistory", func(s *store) error {
+		if s.pages[page] = data; len(data) == 0 {
+			delete(s.pages, page)
+		}
+		return nil
+	})
+}
+
+// noDatabase is a driver whose transactions do nothing.
+type noDatabase struct{ driver.Conn }
+
+func (d noDatabase) Connect(context.Context) (driver.Conn, error) { return d, nil }
+func (d noDatabase) Begin() (driver.Tx, error)                    { return d, nil }
+func (noDatabase) Driver() driver.Driver                          { return nil }
+func (noDatabase) Commit() error                                  { return nil }
+func (noDatabase) Rollback() error                                { return nil }
+func (noDatabase) Close() error                                   { return nil }
