@@ -39,6 +39,9 @@ func (a *adapter) Get(ctx context.Context, topic string, partition int32) (*Posi
 	if err := cmp.Or(usable(ctx, a.closed.Load()), valid.Key(topic, partition)); err != nil {
 		return nil, newError("load", topic, partition, err)
 	}
+	if err := a.hold(ctx, core.Key{Topic: topic, Partition: partition}); err != nil {
+		return nil, newError("load", topic, partition, err)
+	}
 	offset, err := a.inner.Load(topic, partition)
 	if err == nil && offset != nil && *offset < 0 {
 		// Clients read a negative offset as "the start" or "the end".
@@ -48,6 +51,14 @@ func (a *adapter) Get(ctx context.Context, topic string, partition int32) (*Posi
 		return nil, wrapOnce("load", topic, partition, err)
 	}
 	return &Position{Topic: topic, Partition: partition, Offset: *offset}, nil
+}
+
+// hold takes a consumer's lock, for which Load has no context.
+func (a *adapter) hold(ctx context.Context, key core.Key) error {
+	if files, ok := a.inner.(*FileStore); ok {
+		return files.tree.Hold(ctx, key)
+	}
+	return core.HoldInProcess(ctx, a.inner, key)
 }
 
 func (a *adapter) Commit(ctx context.Context, positions ...Position) error {

@@ -19,7 +19,8 @@ import (
 
 // FileStore is a [Store] that keeps each position as text in
 // <dir>/<topic>/<partition>.offset. Goroutines and processes of one machine may
-// share a directory; of two saves to one partition, the later wins.
+// share a directory; of two saves to one partition, the later wins. A partition has
+// only one consumer, though: package checkpoint gives a second one [ErrLocked].
 type FileStore struct {
 	tree     *disk.Tree
 	readOnly bool

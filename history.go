@@ -5,8 +5,9 @@ import (
 )
 
 // HistoryStore is a store with room for a history beside its positions: named pages,
-// whose content is package history's. Trouble with them never touches a position.
-// A page is named as a topic is.
+// whose content is package history's and package checkpoint's. Trouble with them never
+// touches a position. A page is named as a topic is. An error that matches
+// [io/fs.ErrPermission] says that trying again is of no use.
 type HistoryStore interface {
 	// ListHistory returns the pages' names, and about how many bytes each takes up.
 	ListHistory(ctx context.Context) (map[string]int64, error)
@@ -20,7 +21,7 @@ type HistoryStore interface {
 
 var _ HistoryStore = (*FileStore)(nil)
 
-// ListHistory implements [HistoryStore], with the files in <dir>/@history.
+// ListHistory implements [HistoryStore], with the files in <dir>/@history and <dir>/@facts.
 func (s *FileStore) ListHistory(ctx context.Context) (map[string]int64, error) {
 	s.use.RLock()
 	defer s.use.RUnlock()

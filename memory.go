@@ -39,10 +39,11 @@ func (s *MemoryStore) Save(topic string, partition int32, offset int64) error {
 func (s *MemoryStore) Get(ctx context.Context, topic string, partition int32) (*Position, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if err := cmp.Or(usable(ctx, s.closed), valid.Key(topic, partition)); err != nil {
+	key := core.Key{Topic: topic, Partition: partition}
+	if err := cmp.Or(usable(ctx, s.closed), valid.Key(topic, partition), core.HoldInProcess(ctx, s, key)); err != nil {
 		return nil, newError("load", topic, partition, err)
 	}
-	if p, ok := s.positions[core.Key{Topic: topic, Partition: partition}]; ok {
+	if p, ok := s.positions[key]; ok {
 		return &p, nil
 	}
 	return nil, nil

@@ -111,7 +111,7 @@ var (
 	ErrInvalid = core.ErrInvalid
 	// ErrCorrupt means that something is stored but cannot be understood.
 	ErrCorrupt = core.ErrCorrupt
-	// ErrLocked means that another writer keeps this one out.
+	// ErrLocked means that another writer, or a partition's consumer, keeps this one out.
 	ErrLocked = core.ErrLocked
 	// ErrReadOnly means that a store opened with [ReadOnly] was written to.
 	ErrReadOnly = core.ErrReadOnly

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -11,47 +12,42 @@ import (
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
-// Assign takes a partition on, and claims it if the store is an
-// [offsetstore.Claimer]. [Partition.Next] then says where to start reading. A
-// start that a reset policy chose is saved before Assign returns.
+// Assign takes a partition on. It claims it if the store is an [offsetstore.Claimer], and
+// otherwise locks it, so that a second consumer gets [offsetstore.ErrLocked].
+// [Partition.Next] then says where to start reading. A start that a reset policy chose is
+// saved before Assign returns.
 //
 // log is called after the position is read, since bounds taken earlier could
 // make a good offset look past the end. An answer that would move or refuse a
 // position, or that Latest starts from, is asked for twice. If log is nil nothing is checked,
 // Earliest is 0 and Latest is an error.
 //
+// It tries once. A failure of the store is a [StoreError], and one of the log a [LogError].
 // A partition that is assigned already must be revoked or lost first.
 func (c *Checkpointer) Assign(ctx context.Context, topic string, partition int32, log BoundsFunc) (*Partition, error) {
-	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, ifMissing{})
+	return c.AssignFrom(ctx, topic, partition, log, nil)
 }
 
-// AssignNew is Assign for a partition that was created while the consumer ran.
-// With nothing stored it starts at its beginning, whatever OnMissing says: all
-// its records came after the consumer's start.
-func (c *Checkpointer) AssignNew(ctx context.Context, topic string, partition int32, log BoundsFunc) (*Partition, error) {
-	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, ifMissing{isNew: true})
-}
-
-// AssignFrom is Assign for a consumer that has kept its positions elsewhere so far,
-// such as in Kafka. With nothing stored it calls fallback, checks that position as it
-// would a stored one, and saves it. OnMissing applies if fallback returns nil, nil.
+// AssignFrom is Assign for a consumer that has kept its positions elsewhere so far. With
+// nothing stored it calls fallback, checks that position as it would a stored one, and
+// saves it. OnMissing applies if fallback returns nil, nil.
 func (c *Checkpointer) AssignFrom(ctx context.Context, topic string, partition int32, log BoundsFunc,
 	fallback func(context.Context) (*offsetstore.Position, error),
 ) (*Partition, error) {
-	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, ifMissing{fallback: fallback})
+	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, func(ctx context.Context, stored *offsetstore.Position) (*offsetstore.Position, error) {
+		if stored != nil || fallback == nil {
+			return stored, nil
+		}
+		return fallback(ctx)
+	})
 }
 
-// ifMissing is what comes before OnMissing.
-type ifMissing struct {
-	isNew    bool
-	fallback func(context.Context) (*offsetstore.Position, error)
-}
+// resumeFunc returns the position to resume from, or nil, given the one that is stored.
+type resumeFunc func(ctx context.Context, stored *offsetstore.Position) (*offsetstore.Position, error)
 
-func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, missing ifMissing) (*Partition, error) {
-	p := &Partition{c: c, key: k}
-	if log != nil && c.cfg.Monitor != nil {
-		p.log, log = log, p.askLog
-	}
+func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, resume resumeFunc) (*Partition, error) {
+	p := &Partition{c: c, key: k, log: logView{ask: log}}
+	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	if err := valid.Key(k.Topic, k.Partition); err != nil {
 		return nil, p.fail("assign", err)
 	}
@@ -64,7 +60,7 @@ func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, m
 			p.Lose()
 		}
 	}()
-	if err := p.start(ctx, log, missing); err != nil {
+	if err := p.start(ctx, resume); err != nil {
 		return nil, err
 	}
 	assigned = true
@@ -79,7 +75,7 @@ func (c *Checkpointer) register(ctx context.Context, p *Partition) error {
 		closing, old := c.closing, c.parts[p.key]
 		if !closing && old == nil {
 			c.parts[p.key] = p
-			delete(c.fenced, p.key)
+			delete(c.failed, p.key)
 		}
 		c.mu.Unlock()
 		if closing {
@@ -89,22 +85,67 @@ func (c *Checkpointer) register(ctx context.Context, p *Partition) error {
 			return nil
 		}
 		old.mu.Lock()
-		released, writing := old.released, old.writing
+		phase, failed, writing := old.phase, old.failed, old.writing
 		old.mu.Unlock()
-		if !released {
+		if phase == ending && failed { // it has ended by itself, so its owner need not let it go
+			if err := c.flush(ctx, old); err != nil {
+				return StoreError{err}
+			}
+			old.Lose()
+			continue
+		}
+		if phase < released {
 			return fmt.Errorf("%w: it is assigned already; Revoke or Lose it first", offsetstore.ErrInvalid)
 		}
 		patience, cancel := context.WithTimeout(ctx, storeTimeout)
 		err := wait(patience, writing)
 		cancel()
 		if err != nil {
-			return err
+			return StoreError{err}
 		}
 	}
 }
 
-// read gets the stored position, with a claim if the store has them. It does so
-// on a goroutine of its own, since a store may hang and ignore ctx.
+// start has the steps of Assign, in order.
+func (p *Partition) start(ctx context.Context, resume resumeFunc) error {
+	stored, token, err := p.read(ctx)
+	if err != nil {
+		return StoreError{err}
+	}
+	readAt := time.Now()
+	from, err := resume(ctx, stored)
+	if err == nil && from != nil {
+		err = valid.Value(from.Offset, from.TopicID, from.Metadata)
+	}
+	if err != nil && stored == nil {
+		err = fmt.Errorf("nothing is stored, and the position to take over is unknown: %w", err)
+	}
+	if err != nil {
+		return p.fail("assign", err)
+	}
+	start, why, err := p.chooseStart(ctx, from)
+	if from != stored {
+		why = fmt.Sprintf("nothing is stored, and offset %d was taken over", from.Offset)
+		if err != nil {
+			err = fmt.Errorf("nothing is stored, so offset %d was to be taken over: %w", from.Offset, err)
+		}
+	}
+	if err != nil {
+		return p.fail("assign", err)
+	}
+	p.adopt(start, token, stored, readAt)
+	if err := p.c.flush(ctx, p); err != nil {
+		return StoreError{err}
+	}
+	if err := p.activate(); err != nil {
+		return p.fail("assign", err)
+	}
+	p.c.cfg.Logger.Debug("offsetstore: partition assigned", "topic", p.key.Topic, "partition", p.key.Partition, "offset", start.Offset, "reason", why)
+	return nil
+}
+
+// read gets the stored position, with a claim or a lock. It does so on a goroutine of its
+// own, since a store may hang and ignore ctx.
 func (p *Partition) read(ctx context.Context) (*offsetstore.Position, int64, error) {
 	select {
 	case p.c.reads <- struct{}{}:
@@ -132,91 +173,102 @@ func (p *Partition) read(ctx context.Context) (*offsetstore.Position, int64, err
 	go func() {
 		defer close(done)
 		if !claims {
-			stored, err = p.c.store.Get(ctx, p.key.Topic, p.key.Partition)
+			stored, err = p.lockAndGet(ctx)
 			return
 		}
 		stored, token, err = claimer.Claim(ctx, p.key.Topic, p.key.Partition)
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.writing = nil; p.released {
+		if p.writing = nil; p.phase >= released {
 			p.c.forget(p)
 		}
 	}()
 	if err := wait(ctx, done); err != nil {
 		return nil, 0, p.fail("assign", err)
 	}
-	return stored, token, err
+	if err != nil || stored == nil {
+		return nil, token, err
+	}
+	complete := p.c.lastOf(p.key).complete(*stored, claims)
+	return &complete, token, nil
 }
 
-func (p *Partition) start(ctx context.Context, log BoundsFunc, missing ifMissing) error {
-	onMissing := p.c.cfg.OnMissing
-	if missing.isNew {
-		onMissing = Earliest
+// lockAndGet locks the store as it was given, and each of ours that it wraps adds its own lock.
+func (p *Partition) lockAndGet(ctx context.Context) (*offsetstore.Position, error) {
+	ctx = p.locks.In(ctx)
+	if err := core.HoldInProcess(ctx, p.c.store, p.key); err != nil {
+		return nil, p.fail("assign", err)
 	}
-	stored, token, err := p.read(ctx)
-	if err != nil {
-		return err
-	}
-	earlier, readAt := stored, time.Now()
-	if stored == nil && missing.fallback != nil {
-		if earlier, err = missing.fallback(ctx); err == nil && earlier != nil {
-			err = valid.Value(earlier.Offset, earlier.TopicID, earlier.Metadata)
-		}
-		if err != nil {
-			return p.fail("assign", fmt.Errorf("nothing is stored, and the position to take over is unknown: %w", err))
-		}
-	}
-	start, err := p.chooseStart(ctx, earlier, log, onMissing)
-	if err != nil {
-		if earlier != stored {
-			err = fmt.Errorf("nothing is stored, so offset %d was to be taken over: %w", earlier.Offset, err)
-		}
-		return p.fail("assign", err)
-	}
+	return p.c.store.Get(ctx, p.key.Topic, p.key.Partition)
+}
 
+// adopt sets the position, for the first write.
+func (p *Partition) adopt(start offsetstore.Position, token int64, stored *offsetstore.Position, readAt time.Time) {
 	p.mu.Lock()
-	if err = p.ended; err == nil {
-		p.token = token
-		p.acked, p.frontier = valueOf(start), start.Offset
-		if start.Epoch != (offsetstore.Epoch{}) {
-			p.epochs = epochs{{start.Offset - 1, start.Offset - 1, start.Epoch.Number}}
-		}
-		if stored != nil {
-			p.saved, p.known, p.highest = valueOf(*stored), true, stored.Offset
-			p.hold(*stored, readAt)
-		}
-		p.changed()
+	defer p.mu.Unlock()
+	if p.ended != nil {
+		return
 	}
-	p.mu.Unlock()
-	if err == nil {
-		if err := p.c.flush(ctx, p); err != nil {
-			return err
-		}
+	p.token, p.acked, p.frontier = token, valueOf(start), start.Offset
+	if start.Epoch != (offsetstore.Epoch{}) {
+		p.epochs = epochs{{start.Offset - 1, start.Offset - 1, start.Epoch.Number}}
 	}
+	if stored != nil {
+		p.noteSaved(*stored, readAt)
+	}
+	p.changed()
+}
+
+func (p *Partition) activate() error {
 	p.mu.Lock()
-	if p.started, err = true, p.ended; err == nil {
+	defer p.mu.Unlock()
+	if p.phase == starting {
+		p.phase, p.log.vouched = active, p.position(p.acked)
 		p.note(history.Started)
 	}
-	p.mu.Unlock()
-	if err == nil {
-		p.c.cfg.Logger.Debug("offsetstore: partition assigned", "topic", p.key.Topic, "partition", p.key.Partition,
-			"offset", start.Offset, "reason", whyStartAt(start, stored, earlier, missing.isNew, onMissing))
-	}
-	return p.fail("assign", err)
+	return p.ended
 }
 
-func whyStartAt(start offsetstore.Position, stored, earlier *offsetstore.Position, isNew bool, onMissing Reset) string {
-	switch {
-	case stored != earlier:
-		return fmt.Sprintf("nothing is stored, and offset %d was taken over", earlier.Offset)
-	case stored == nil && isNew:
-		return "the partition is new"
-	case stored == nil && onMissing == Latest:
-		return "nothing is stored, and OnMissing is Latest"
-	case stored == nil:
-		return "nothing is stored, and OnMissing is Earliest"
-	case stored.Offset != start.Offset || isRecreated(stored.TopicID, start.TopicID):
-		return "the stored offset was reset by OnOutOfRange"
+// lastKnown is what an earlier Partition of this Checkpointer left in the store.
+type lastKnown struct {
+	offsetstore.Position
+	highest  int64 // the offset that a failed write may have left instead
+	replaced bool  // its records showed that the log is another
+}
+
+// complete adds what a store drops, as one from Adapt does. Otherwise a topic that is
+// recreated, or a log that is cut, while the consumer runs would be resumed at the old offset.
+func (last lastKnown) complete(stored offsetstore.Position, shared bool) offsetstore.Position {
+	// Any other position without an ID is an operator's, and meant so.
+	if !shared && last.Offset <= stored.Offset && stored.Offset <= last.highest {
+		stored.TopicID = cmp.Or(stored.TopicID, last.TopicID)
 	}
-	return "the stored offset"
+	if last.isAt(stored) {
+		stored.Epoch = cmp.Or(stored.Epoch, last.Epoch)
+	}
+	return stored
+}
+
+func (last lastKnown) isAt(p offsetstore.Position) bool {
+	return p.Offset == last.Offset && CanonicalTopicID(p.TopicID) == last.TopicID
+}
+
+func (c *Checkpointer) lastOf(k core.Key) lastKnown {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.last[k]
+}
+
+// forget follows a released partition's last write. It needs p.mu.
+func (c *Checkpointer) forget(p *Partition) {
+	p.locks.Release()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.parts[p.key] != p {
+		return
+	}
+	delete(c.parts, p.key)
+	if p.saved != (value{}) {
+		c.last[p.key] = lastKnown{p.stored(), p.highest, p.log.replaced}
+	}
 }

@@ -77,12 +77,6 @@ func TestAssignChoosesTheStartAndSavesIt(t *testing.T) {
 	}
 }
 
-func TestAssignNewStartsAtTheBeginning(t *testing.T) {
-	p, err := open(t, newStore(), checkpoint.Config{OnMissing: checkpoint.Latest}).AssignNew(ctx, topic, 0, bounds(3, 9, ""))
-	require.NoError(t, err)
-	require.EqualValues(t, 3, p.Next())
-}
-
 func TestBoundsAreTakenAfterTheClaim(t *testing.T) {
 	s := newClaimer()
 	_, err := open(t, s, byHand).Assign(ctx, topic, 0, func(context.Context) (checkpoint.Bounds, error) {

@@ -10,7 +10,6 @@ package checkpoint
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -41,7 +40,9 @@ type Config struct {
 	// records rather than repeats them.
 	AtMostOnce bool
 
-	// OnMissing applies when nothing is stored. The default is Earliest.
+	// OnMissing applies when nothing is stored. The default is Earliest, except in a
+	// store that Kafka shows to be lost. Latest spares a partition that came after
+	// the store's first start, which is read from its beginning.
 	OnMissing Reset
 
 	// OnOutOfRange applies when the stored offset is below the log's start or
@@ -65,28 +66,10 @@ type Config struct {
 	NoHistory bool
 }
 
-// The causes that callers can test for with [errors.Is].
-var (
-	// ErrNoOffset means that nothing is stored and OnMissing is Fail.
-	ErrNoOffset = errors.New("no stored offset")
-	// ErrOutOfRange means that the log does not hold the stored offset.
-	ErrOutOfRange = errors.New("offset out of range")
-	// ErrTopicRecreated means that the stored offset belongs to an earlier
-	// topic of the same name.
-	ErrTopicRecreated = errors.New("topic was recreated")
-	// ErrRevoked means that the Partition has ended: by Revoke, Lose, Close or
-	// a fenced write. A call that a Seek overtook returns it too.
-	ErrRevoked = errors.New("partition is no longer assigned")
-	// ErrRecordsLost means that AtMostOnce saved records ahead which were not
-	// handled, and that the position could not be moved back to them.
-	ErrRecordsLost = errors.New("records were saved ahead and not handled")
-)
-
 const (
 	storeTimeout = 30 * time.Second // the longest wait for a commit, whatever the context allows
 	lastChance   = 5 * time.Second  // the wait for a last commit whose context is already cancelled
-	firstRetry   = 100 * time.Millisecond
-	slowestRetry = 5 * time.Second
+	slowestRetry = 5 * time.Second  // of a commit in the background
 
 	// These bound the store's connections, however many partitions move at once.
 	maxReads, maxWrites = 16, 8
@@ -98,7 +81,11 @@ type Checkpointer struct {
 	store offsetstore.Store
 	cfg   Config
 
-	recorder *recorder // nil if no history is kept
+	replaysIfLost bool // OnMissing was set to Earliest
+
+	recorder    *recorder // nil if no history is kept
+	memory      *memory
+	firstStarts firstStarts
 
 	life   context.Context // ends with Close
 	cancel context.CancelFunc
@@ -107,20 +94,22 @@ type Checkpointer struct {
 	acks   atomic.Uint64
 	clock  atomic.Int64  // nanoseconds since New, in ticks; it stands still without a Monitor
 	due    chan struct{} // Records acks have come in
-	failed chan struct{} // a write failed and wants a retry
+	again  chan struct{} // a write failed and wants a retry
 
 	reads, writes chan struct{} // semaphores for the calls of the store
 
 	reporting sync.Mutex // keeps the calls of OnCommit apart and in order
 
 	// A Partition's mu may be held when mu is taken, never the other way round.
-	mu      sync.Mutex
-	parts   map[core.Key]*Partition // with those that have ended and still have a write in flight
-	fenced  map[core.Key]error      // for Drain
-	dirty   []*Partition            // those that may differ from the store
-	queue   []*queued               // flushes that wait for a place in writes
-	closing bool
-	stats   Stats
+	mu       sync.Mutex
+	parts    map[core.Key]*Partition // with those that have ended and still have a write in flight
+	failed   map[core.Key]*Partition // those that have ended by themselves, and were not let go since
+	last     map[core.Key]lastKnown
+	claiming map[core.Key]outage // the zero Key is Subscribe
+	dirty    []*Partition        // those that may differ from the store
+	queue    []*queued           // flushes that wait for a place in writes
+	closing  bool
+	stats    Stats
 }
 
 // New returns a Checkpointer, which must be closed. A store with only Load and
@@ -129,23 +118,28 @@ func New(store offsetstore.Store, cfg Config) (*Checkpointer, error) {
 	if problem := cfg.problem(store); problem != "" {
 		return nil, fmt.Errorf("checkpoint: %w: %s", offsetstore.ErrInvalid, problem)
 	}
+	replaysIfLost := cfg.OnMissing == Earliest
 	cfg.Interval = cmp.Or(cfg.Interval, time.Second)
 	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, 65536)
 	cfg.OnMissing = cmp.Or(cfg.OnMissing, Earliest)
 	cfg.OnOutOfRange = cmp.Or(cfg.OnOutOfRange, Fail)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 
-	c := &Checkpointer{store: store, cfg: cfg, parts: map[core.Key]*Partition{}, due: make(chan struct{}, 1), failed: make(chan struct{}, 1)}
-	c.fenced = map[core.Key]error{}
+	c := &Checkpointer{
+		store: store, cfg: cfg, replaysIfLost: replaysIfLost, due: make(chan struct{}, 1), again: make(chan struct{}, 1),
+		parts: map[core.Key]*Partition{}, failed: map[core.Key]*Partition{}, last: map[core.Key]lastKnown{}, claiming: map[core.Key]outage{},
+	}
+	c.firstStarts.c, c.firstStarts.turn = c, make(chan struct{}, 1)
 	c.reads, c.writes = make(chan struct{}, maxReads), make(chan struct{}, maxWrites)
 	if cfg.Monitor != nil && !cfg.Monitor.attach(c) {
 		return nil, fmt.Errorf("checkpoint: %w: the Monitor serves another consumer, which is still running", offsetstore.ErrInvalid)
 	}
 	c.life, c.cancel = context.WithCancel(context.Background())
-	c.recorder = startRecorder(c)
+	c.recorder, c.memory = startRecorder(c), startMemory(c)
 	c.tasks.Go(c.background)
+	c.tasks.Go(c.watchLogs)
 	if cfg.Monitor != nil {
-		c.tasks.Go(c.watch)
+		c.tasks.Go(c.keepClock)
 	}
 	return c, nil
 }
@@ -170,41 +164,50 @@ var errClosed = fmt.Errorf("checkpoint: the Checkpointer was closed: %w", offset
 
 // Commit returns once all that was acked before the call is durable. It waits
 // at most 30 s. After a failure the Checkpointer goes on trying by itself.
+//
+// A partition that has ended by itself, as after a fence, is an error here and in Drain
+// and Close, until it is revoked, lost or assigned again.
 func (c *Checkpointer) Commit(ctx context.Context) error {
 	dirty, err := c.changedPartitions()
 	if err != nil {
 		return err
 	}
-	return c.flush(ctx, dirty...)
+	return c.commit(ctx, dirty)
+}
+
+func (c *Checkpointer) commit(ctx context.Context, parts []*Partition) error {
+	vouch(ctx, parts, false)
+	ended, err := c.write(ctx, parts)
+	c.mu.Lock()
+	ended = slices.AppendSeq(ended, maps.Values(c.failed))
+	c.mu.Unlock()
+	return withEnded(err, ended)
 }
 
 // Drain waits until every ticket that was given out is acked, and then commits. Call
 // it when the records have run out, since Close and Revoke do not wait for tickets.
 // If ctx ends first it commits nothing, and the error names a partition that held it up.
-// It also reports, once, each partition that was fenced and has not been assigned again.
 func (c *Checkpointer) Drain(ctx context.Context) error {
-	parts := c.partitions()
-	for _, p := range parts {
+	for _, p := range c.partitions() {
 		if err := p.drain(ctx); err != nil {
 			return err
 		}
 	}
-	if _, err := c.changedPartitions(); err != nil {
-		return err // Close has dropped the tickets
-	}
-	abandoned, err := c.write(ctx, parts)
-	abandoned = slices.DeleteFunc(abandoned, func(err error) bool { return errors.Is(err, offsetstore.ErrFenced) })
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	errs := slices.AppendSeq(append(abandoned, err), maps.Values(c.fenced))
-	clear(c.fenced)
-	return core.Join(errs)
+	return c.Commit(ctx)
 }
 
-func (c *Checkpointer) noteFenced(k core.Key, err error) {
+func (c *Checkpointer) noteFailure(p *Partition) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.fenced[k] = err
+	c.failed[p.key] = p
+}
+
+func (c *Checkpointer) forgetFailure(p *Partition) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failed[p.key] == p {
+		delete(c.failed, p.key)
+	}
 }
 
 func (c *Checkpointer) changedPartitions() ([]*Partition, error) {
@@ -229,13 +232,13 @@ func (c *Checkpointer) CommitAsync(done func(error)) {
 		return
 	}
 	dirty := slices.Clone(c.dirty)
-	c.async.Go(func() { done(c.flush(c.life, dirty...)) })
+	c.async.Go(func() { done(c.commit(c.life, dirty)) })
 }
 
 // Revoke ends the partitions and commits what was acked, in one batch. If that
 // fails it tries again until ctx ends: for 30 s if ctx has no deadline, and for 5 s
 // if it is already cancelled. It lets the partitions go in any case, and does not
-// wait for tickets. The error names each one that was fenced.
+// wait for tickets. The error names each one that had ended by itself.
 func (c *Checkpointer) Revoke(ctx context.Context, parts ...*Partition) error {
 	if _, limited := ctx.Deadline(); !limited || ctx.Err() != nil {
 		var cancel context.CancelFunc
@@ -243,32 +246,20 @@ func (c *Checkpointer) Revoke(ctx context.Context, parts ...*Partition) error {
 		defer cancel()
 	}
 	for _, p := range parts {
-		_ = p.end(ErrRevoked)
+		p.end(ErrRevoked)
 	}
+	vouch(ctx, parts, true)
 	var failure error
-	for pause := (core.Backoff{Shortest: firstRetry, Longest: time.Second}); ; {
+	for pause := (Backoff{Longest: time.Second}); ; {
 		_, err := c.write(ctx, parts)
 		if err == nil || failure == nil || ctx.Err() == nil {
 			failure = err // the end of ctx says less than the failure before it
 		}
-		if err == nil || isPermanent(err) || !pause.Sleep(ctx) {
+		if err == nil || IsPermanent(err) || !pause.Sleep(ctx) {
 			break
 		}
 	}
-	errs := []error{failure}
-	for _, p := range parts {
-		if err := p.Err(); errors.Is(err, offsetstore.ErrFenced) {
-			errs = append(errs, err)
-		}
-	}
-	return letGo(parts, core.Join(errs))
-}
-
-// isPermanent reports whether a write that failed with err would fail again.
-func isPermanent(err error) bool {
-	return slices.ContainsFunc([]error{
-		offsetstore.ErrInvalid, offsetstore.ErrCorrupt, offsetstore.ErrReadOnly, offsetstore.ErrClosed, offsetstore.ErrBroken,
-	}, func(target error) bool { return errors.Is(err, target) })
+	return letGo(parts, failure)
 }
 
 // Close ends every partition and commits what was acked. It does not wait for
@@ -278,7 +269,7 @@ func (c *Checkpointer) Close(ctx context.Context) error {
 	ctx, cancel := forLastCommit(ctx)
 	defer cancel()
 	c.mu.Lock()
-	again, parts := c.closing, slices.Collect(maps.Values(c.parts))
+	again, all, failed := c.closing, maps.Clone(c.parts), maps.Clone(c.failed)
 	c.closing = true
 	c.mu.Unlock()
 	if again {
@@ -287,12 +278,17 @@ func (c *Checkpointer) Close(ctx context.Context) error {
 	if c.cfg.Monitor != nil {
 		defer c.cfg.Monitor.detach()
 	}
-	if c.recorder != nil {
-		defer c.recorder.close()
-	}
+	defer c.closePages()
 
-	parts = slices.DeleteFunc(parts, func(p *Partition) bool { return p.end(errEndedByClose) != nil && p.isReleased() })
-	err := letGo(parts, c.flush(ctx, parts...))
+	maps.DeleteFunc(all, func(_ core.Key, p *Partition) bool { return p.isReleased() })
+	maps.Copy(all, failed)
+	parts := slices.Collect(maps.Values(all))
+	for _, p := range parts {
+		p.end(errEndedByClose)
+	}
+	vouch(ctx, parts, true)
+	_, err := c.write(ctx, parts)
+	err = letGo(parts, err)
 
 	idle := make(chan struct{})
 	go func() {
@@ -308,6 +304,16 @@ func (c *Checkpointer) Close(ctx context.Context) error {
 		c.cancel()
 		return cmp.Or(err, noAnswer(ctx))
 	}
+}
+
+// closePages waits for the last notes and facts, together.
+func (c *Checkpointer) closePages() {
+	var closing sync.WaitGroup
+	if c.recorder != nil {
+		closing.Go(c.recorder.close)
+	}
+	c.memory.close()
+	closing.Wait()
 }
 
 var errEndedByClose = fmt.Errorf("%w: %w", ErrRevoked, errClosed)

@@ -24,13 +24,28 @@ type pending struct {
 // flush makes the partitions' current positions durable, except those that are
 // lost meanwhile.
 func (c *Checkpointer) flush(ctx context.Context, parts ...*Partition) error {
-	abandoned, err := c.write(ctx, parts)
-	return core.Join(slices.Insert(abandoned, 0, err))
+	vouch(ctx, parts, false)
+	ended, err := c.write(ctx, parts)
+	return withEnded(err, ended)
 }
 
-// write is flush with the errors of the partitions that have ended for good apart
-// from the one that another try may cure.
-func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (abandoned []error, _ error) {
+// withEnded adds to err why each of the partitions has ended.
+func withEnded(err error, ended []*Partition) error {
+	errs, told := []error{err}, map[*Partition]bool{}
+	for _, p := range ended {
+		if !told[p] {
+			told[p] = true
+			p.mu.Lock()
+			errs = append(errs, p.fail("commit", p.ended))
+			p.mu.Unlock()
+		}
+	}
+	return core.Join(errs)
+}
+
+// write returns the partitions that can never be written, and the error that another try
+// may cure.
+func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*Partition, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	todo := make([]pending, len(parts))
@@ -46,17 +61,17 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (abandoned
 			if n.durable() {
 				return true
 			}
-			if n.p.abandoned {
-				abandoned = append(abandoned, n.p.fail("commit", n.p.ended))
+			if n.p.phase == abandoned {
+				ended = append(ended, n.p)
 			}
-			return n.p.released
+			return n.p.phase >= released
 		})
 		if len(todo) == 0 {
-			return abandoned, nil
+			return ended, nil
 		}
 		if ctx.Err() != nil {
-			signal(c.failed)
-			return abandoned, noAnswer(ctx)
+			signal(c.again)
+			return ended, noAnswer(ctx)
 		}
 		w, busy := c.queueWrite(ctx, todo[:min(size, len(todo))], share)
 		if w == nil {
@@ -71,7 +86,7 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (abandoned
 		case errors.Is(w.err, offsetstore.ErrFenced):
 			size = 1 // the store did not say which, so find out
 		default:
-			return abandoned, w.err
+			return ended, w.err
 		}
 	}
 }
@@ -165,7 +180,7 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bo
 		p.mu.Lock()
 		if p.writing != nil {
 			busy = p.writing
-		} else if !p.released && !n.durable() {
+		} else if p.phase < released && !n.durable() {
 			if len(w.parts) == 0 {
 				c.tasks.Add(1) // while p is not released, Close has not begun to wait
 			}
@@ -214,7 +229,7 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 	w.settle()
 	close(w.landed)
 	if w.err != nil || overdue {
-		signal(c.failed)
+		signal(c.again)
 	}
 	if c.cfg.OnCommit != nil {
 		c.cfg.OnCommit(w.positions, w.err)
@@ -223,51 +238,56 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 
 // settle gives the write's result to its partitions.
 func (w *write) settle() {
-	fenced := map[core.Key]error{}
-	collectFenced(w.err, fenced)
-	if only := w.parts[0].p.key; len(w.parts) == 1 && fenced[only] == nil && errors.Is(w.err, offsetstore.ErrFenced) {
+	isFenced := func(err error) bool { return errors.Is(err, offsetstore.ErrFenced) }
+	fenced, refused := namedBy(w.err, isFenced), namedBy(w.err, IsPermanent)
+	if only := w.parts[0].p.key; len(w.parts) == 1 && fenced[only] == nil && isFenced(w.err) {
 		fenced[only] = w.err
 	}
-	now := time.Now()
+	refusedAll, now := len(refused) == 0 && IsPermanent(w.err) && !isFenced(w.err), time.Now()
 	for i, n := range w.parts {
 		p, written := n.p, w.positions[i]
 		p.mu.Lock()
-		p.writing, p.overdue = nil, false
-		p.known, p.sending = w.err == nil, 0
+		p.writing, p.overdue, p.known, p.sending = nil, false, false, 0
 		p.unsaved.settle(w.err)
 		switch {
-		case p.known:
-			p.saved, p.savedVersion, p.highest = valueOf(written), n.version, written.Offset
-			p.hold(written, now)
-		case !errors.Is(w.err, offsetstore.ErrFenced):
+		case w.err == nil:
+			p.savedVersion = n.version
+			p.noteSaved(written, now)
+		case !isFenced(w.err):
 			p.highest = max(p.highest, written.Offset) // it may have landed
 		}
-		if cause := fenced[p.key]; cause != nil {
+		switch {
+		case fenced[p.key] != nil:
 			w.fenced = true
-			p.fence(cause)
-		} else if p.released {
-			p.c.forget(p)
-		} else if p.known && p.version == n.version {
+			p.failWith(abandoned, fenced[p.key])
+		case p.phase == active && (refusedAll || refused[p.key] != nil):
+			p.failWith(ending, cmp.Or(refused[p.key], w.err))
+		case p.known && p.version == n.version:
 			p.unlist()
+		}
+		if p.phase >= released {
+			p.c.forget(p)
 		}
 		p.mu.Unlock()
 	}
 }
 
-// collectFenced finds the partitions that err names as fenced.
-func collectFenced(err error, into map[core.Key]error) {
-	switch err := err.(type) { //nolint:errorlint // walks the tree itself, to find every match
-	case *offsetstore.Error:
-		if errors.Is(err, offsetstore.ErrFenced) {
-			into[core.Key{Topic: err.Topic, Partition: err.Partition}] = err.Err
-		}
-	case interface{ Unwrap() error }:
-		collectFenced(err.Unwrap(), into)
-	case interface{ Unwrap() []error }:
-		for _, inner := range err.Unwrap() {
-			collectFenced(inner, into)
+// namedBy finds the partitions that err names with a cause that is wanted.
+func namedBy(err error, wanted func(error) bool) map[core.Key]error {
+	causes := map[core.Key]error{}
+	for todo := []error{err}; len(todo) > 0; todo = todo[1:] {
+		switch err := todo[0].(type) { //nolint:errorlint // walks the tree itself, to find every match
+		case *offsetstore.Error:
+			if wanted(err) {
+				causes[core.Key{Topic: err.Topic, Partition: err.Partition}] = err.Err
+			}
+		case interface{ Unwrap() error }:
+			todo = append(todo, err.Unwrap())
+		case interface{ Unwrap() []error }:
+			todo = append(todo, err.Unwrap()...)
 		}
 	}
+	return causes
 }
 
 // background commits by interval and by count, and retries after failures.
@@ -278,13 +298,13 @@ func (c *Checkpointer) background() {
 		defer ticker.Stop()
 		tick = ticker.C
 	}
-	var retry *core.Backoff // nil while all is well
+	var retry *Backoff // nil while all is well
 	for {
 		if retry == nil {
 			select {
 			case <-tick:
 			case <-c.due:
-			case <-c.failed:
+			case <-c.again:
 				retry = newRetry()
 			case <-c.life.Done():
 				return
@@ -300,7 +320,7 @@ func (c *Checkpointer) background() {
 		// Waiting for a hung write again and again would hold up the other partitions.
 		err = c.flush(c.life, slices.DeleteFunc(dirty, (*Partition).isOverdue)...)
 		select {
-		case <-c.failed:
+		case <-c.again:
 		default:
 			if err == nil {
 				retry = nil
@@ -311,7 +331,7 @@ func (c *Checkpointer) background() {
 	}
 }
 
-func newRetry() *core.Backoff { return &core.Backoff{Shortest: firstRetry, Longest: slowestRetry} }
+func newRetry() *Backoff { return &Backoff{Longest: slowestRetry} }
 
 var errNoAnswer = errors.New("checkpoint: gave up waiting for the store, so what it holds is unknown")
 
@@ -354,12 +374,4 @@ func (c *Checkpointer) removeDirty(p *Partition) {
 	c.dirty[p.dirtyAt], moved.dirtyAt = moved, p.dirtyAt
 	c.dirty[last] = nil
 	c.dirty = c.dirty[:last]
-}
-
-func (c *Checkpointer) forget(p *Partition) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.parts[p.key] == p {
-		delete(c.parts, p.key)
-	}
 }

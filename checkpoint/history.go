@@ -123,14 +123,14 @@ type held struct {
 func (p *Partition) noteIfMoved() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.started && !p.released && !p.held.noted {
+	if p.phase.isHeld() && !p.held.noted {
 		p.note(history.Running)
 	}
 }
 
 // The methods below need p.mu.
 
-// hold takes a position that the store has just given or taken.
+// hold keeps a stored position for the next note.
 func (p *Partition) hold(position offsetstore.Position, now time.Time) {
 	if p.c.recorder == nil {
 		return
@@ -145,7 +145,7 @@ func (p *Partition) hold(position offsetstore.Position, now time.Time) {
 		now = before.at.Add(1)
 	}
 	p.held = held{position: position, at: now}
-	if back && p.started {
+	if back && p.phase != starting {
 		p.note(history.Running)
 	}
 }

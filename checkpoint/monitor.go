@@ -1,12 +1,14 @@
 package checkpoint
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"math"
+	"maps"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/offsetstore/offsetstore/internal/core"
 )
 
 // Monitor is a view of a running consumer, for metrics and health checks. Make it
@@ -89,9 +91,10 @@ func (m *Monitor) Stats() Stats {
 	return stats
 }
 
-// Healthy returns an error before the consumer's start and after its end, and when
-// for longer than patience a record has been stalled, commits have failed, or the
-// log has not answered. Idle is healthy, and so is having no partition.
+// Healthy returns an error before the consumer's start and after its end, and once a
+// partition has ended by itself. So it does when for longer than patience a record has been
+// stalled, commits or a claim have failed, the log has not answered, or an open transaction
+// has held a partition back. Idle is healthy, and so is having no partition.
 func (m *Monitor) Healthy(patience time.Duration) error {
 	c, observer, running := m.current()
 	switch {
@@ -102,23 +105,38 @@ func (m *Monitor) Healthy(patience time.Duration) error {
 	case !running:
 		return errors.New("the consumer has stopped")
 	}
-	var stalled, unsaved, unheard worst
+	var stalled worst
 	for _, p := range m.Stats().Partitions {
-		stalled.note(patience, p.Stalled, p.Topic, p.Partition, nil)
+		stalled.note(patience, p.Stalled, core.Key{Topic: p.Topic, Partition: p.Partition}, nil)
 	}
-	for _, p := range c.partitions() {
-		p.mu.Lock()
-		if !p.released {
-			unsaved.note(patience, age(p.unsaved.since), p.key.Topic, p.key.Partition, p.unsaved.cause)
-			unheard.note(patience, age(p.unheard.since), p.key.Topic, p.key.Partition, p.unheard.cause)
-		}
-		p.mu.Unlock()
-	}
-	err := errors.Join(stalled.err("a record has been stalled"), unsaved.err("no commit has succeeded"), unheard.err("the log has not answered"))
+	err := errors.Join(stalled.err("a record has been stalled"), c.trouble(patience))
 	if observer != nil {
 		err = errors.Join(err, observer.Healthy(patience))
 	}
 	return err
+}
+
+func (c *Checkpointer) trouble(patience time.Duration) error {
+	var unsaved, unheard, blocked, unclaimed worst
+	for _, p := range c.partitions() {
+		p.mu.Lock()
+		if p.phase < released {
+			unsaved.note(patience, age(p.unsaved.since), p.key, p.unsaved.cause)
+			unheard.note(patience, age(p.log.unheard.since), p.key, p.log.unheard.cause)
+		}
+		if lasted := p.blocked(); lasted > 0 && p.phase == active {
+			blocked.note(patience, lasted, p.key, fmt.Errorf("it began at offset %d", p.log.bounds.stableEnd()))
+		}
+		p.mu.Unlock()
+	}
+	c.mu.Lock()
+	for k, claim := range c.claiming {
+		unclaimed.note(patience, age(claim.since), k, claim.cause)
+	}
+	failed := slices.Collect(maps.Values(c.failed))
+	c.mu.Unlock()
+	return withEnded(errors.Join(unsaved.err("no commit has succeeded"), unheard.err("the log has not answered"),
+		blocked.err("an open transaction has held it back"), unclaimed.err("it has not started")), failed)
 }
 
 // outage is a run of calls of which none has succeeded yet. The zero value is none.
@@ -148,20 +166,19 @@ func age(since time.Time) time.Duration {
 
 // worst is the partition that has had one kind of trouble for longest.
 type worst struct {
-	count     int
-	lasted    time.Duration
-	topic     string
-	partition int32
-	cause     error
+	count  int
+	lasted time.Duration
+	key    core.Key
+	cause  error
 }
 
-func (w *worst) note(patience, lasted time.Duration, topic string, partition int32, cause error) {
+func (w *worst) note(patience, lasted time.Duration, k core.Key, cause error) {
 	if lasted <= max(patience, 0) {
 		return
 	}
 	w.count++
 	if lasted > w.lasted {
-		*w = worst{w.count, lasted, topic, partition, cause}
+		*w = worst{w.count, lasted, k, cause}
 	}
 }
 
@@ -169,7 +186,10 @@ func (w *worst) err(trouble string) error {
 	if w.count == 0 {
 		return nil
 	}
-	message := fmt.Sprintf("%s/%d", w.topic, w.partition)
+	message := fmt.Sprintf("%s/%d", w.key.Topic, w.key.Partition)
+	if w.key.Topic == "" {
+		message = "the consumer"
+	}
 	if w.count > 1 {
 		message += fmt.Sprintf(" and %d more", w.count-1)
 	}
@@ -180,70 +200,13 @@ func (w *worst) err(trouble string) error {
 	return errors.New(message)
 }
 
-const (
-	// tick is the step of Checkpointer.clock. Reading the real one would cost as much as an Ack.
-	tick       = 100 * time.Millisecond
-	askEvery   = time.Second
-	askTimeout = 15 * time.Second
-	endLasts   = 2 * time.Second // after which a log's end is too old to give a lag
-)
+// tick is the step of Checkpointer.clock. Reading the real one would cost as much as an Ack.
+const tick = 100 * time.Millisecond
 
-// watch keeps the clock and the logs' ends current, for the Monitor.
-func (c *Checkpointer) watch() {
-	began, ticks, asks := time.Now(), time.Tick(tick), time.Tick(askEvery)
-	for {
-		select {
-		case <-ticks:
-			c.clock.Store(int64(time.Since(began).Truncate(tick)))
-		case <-asks:
-			for _, p := range c.partitions() {
-				p.askAgain()
-			}
-		case <-c.life.Done():
-			return
-		}
+func (c *Checkpointer) keepClock() {
+	for began := time.Now(); core.Sleep(c.life, tick); {
+		c.clock.Store(int64(time.Since(began).Truncate(tick)))
 	}
-}
-
-// askAgain asks for the log's end in the background, unless the last question is still open.
-func (p *Partition) askAgain() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.log == nil || p.asking || !p.started || p.ended != nil {
-		return
-	}
-	p.asking = true
-	go func() { // Close does not wait for it, since a client may hang and ignore ctx
-		ctx, cancel := context.WithTimeout(p.c.life, askTimeout)
-		defer cancel()
-		_, _ = p.askLog(ctx) // it notes the result
-	}()
-}
-
-// askLog calls the partition's BoundsFunc, and notes how that went.
-func (p *Partition) askLog(ctx context.Context) (Bounds, error) {
-	asked := time.Now()
-	p.mu.Lock()
-	p.unheard.begin(asked)
-	p.mu.Unlock()
-	bounds, err := p.log(ctx)
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.asking = false
-	p.unheard.settle(err)
-	if err == nil && bounds.End != math.MaxInt64 {
-		p.logEnd, p.logEndAt = bounds.End, asked
-	}
-	return bounds, err
-}
-
-// lag needs p.mu.
-func (p *Partition) lag() int64 {
-	if p.c.cfg.Monitor == nil || p.logEndAt.IsZero() || time.Since(p.logEndAt) > endLasts {
-		return -1
-	}
-	return max(0, p.logEnd-p.saved.offset) // a commit may be newer than the end
 }
 
 // stalled needs p.mu.

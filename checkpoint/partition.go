@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/history"
 	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
@@ -20,26 +19,30 @@ import (
 // Its methods are safe for concurrent use. Track, Process and Advance state the
 // order of delivery, so one goroutine should call them.
 type Partition struct {
-	c   *Checkpointer
-	key core.Key
-	log BoundsFunc // nil without a Monitor
+	c      *Checkpointer
+	key    core.Key
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	locks  core.Hold // in a store that cannot fence; released after the last write
 
-	mu        sync.Mutex
-	window    window
-	notes     []note        // metadata that waits for a step in the window
-	epochs    epochs        // of the records from the position on
-	frontier  int64         // the position after all that is tracked
-	redo      int64         // the end of a batch whose handler failed; nothing may jump it
-	seeks     uint64        // tells a waiting call that a Seek overtook it
-	room      chan struct{} // closed when the window shrinks, if anyone waits for that
-	started   bool          // Assign has saved the start
-	ended     error         // why acks no longer count
-	released  bool          // no write may start
-	abandoned bool          // released with acks that could not be stored; ended says why
+	attempts *attempts // of the Subscriber that claimed it, or nil
+
+	mu       sync.Mutex
+	window   window
+	notes    []note        // metadata that waits for a step in the window
+	epochs   epochs        // of the records from the position on
+	frontier int64         // the position after all that is tracked
+	redo     int64         // the end of a batch whose handler failed; nothing may jump it
+	seeks    uint64        // tells a waiting call that a Seek overtook it
+	room     chan struct{} // closed when the window shrinks, if anyone waits for that
+	phase    phase
+	ended    error // why acks no longer count, from the phase ending on
+	failed   bool  // it has ended by itself, and not at its owner's call
 
 	token        int64
 	acked        value // what the store should hold
 	saved        value // what it held after the last good write
+	savedEpoch   offsetstore.Epoch
 	known        bool  // the store still holds saved, as no write has failed since
 	highest      int64 // the highest offset that the writes so far may have left in the store
 	sending      int64 // the offset of the write in flight, or 0
@@ -48,17 +51,16 @@ type Partition struct {
 	writing      chan struct{} // closed when the write in flight returns
 	overdue      bool          // that write has hung
 	listed       bool          // in c.dirty
+	transacted   bool          // Transact has written it
 
+	log  logView
 	held held // for the history
 
 	// These are for Stats and the Monitor.
-	handled          int64 // acks that c.stats does not have yet
-	oldestSince      int64 // c.clock when the oldest step became that
-	transacting      bool
-	unsaved, unheard outage // of the writes, and of the questions to log
-	asking           bool
-	logEnd           int64
-	logEndAt         time.Time
+	handled     int64 // acks that c.stats does not have yet
+	oldestSince int64 // c.clock when the oldest step became that
+	transacting bool
+	unsaved     outage // of the writes
 
 	dirtyAt int // the index in c.dirty, under c.mu
 }
@@ -91,6 +93,13 @@ func (p *Partition) Next() int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.acked.offset
+}
+
+// Stored returns the position that the store is last known to hold.
+func (p *Partition) Stored() offsetstore.Position {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.stored()
 }
 
 // Epoch returns the leader epoch that goes with [Partition.Next], for a client that
@@ -136,14 +145,6 @@ func (p *Partition) setMetadata(metadata string) {
 	}
 }
 
-// Err returns nil while the partition is assigned, and then an error that wraps
-// [ErrRevoked] and, if that is what ended it, [offsetstore.ErrFenced].
-func (p *Partition) Err() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.fail("use", p.ended)
-}
-
 // Seek moves the position, forwards or backwards, and returns once that is
 // durable. Older tickets stop counting, and [Partition.Metadata] stays. If the
 // write fails the position has moved all the same, and the write is retried.
@@ -154,6 +155,7 @@ func (p *Partition) Seek(ctx context.Context, offset int64) error {
 		p.seeks++
 		p.dropTickets()
 		p.acked.offset, p.frontier, p.redo, p.epochs = offset, offset, 0, nil
+		p.log.vouched, p.log.jump = p.position(p.acked), nil
 		p.changed()
 	}
 	p.mu.Unlock()
@@ -185,70 +187,10 @@ func (p *Partition) GiveBack(next int64) error {
 	return nil
 }
 
-// Revoke commits what is acked and lets the partition go, also if the commit
-// fails. It does not wait for tickets. If ctx is already cancelled it still
-// tries the commit, for 5 s. If the partition was fenced it says so.
-// [Checkpointer.Revoke] takes many at once, and tries again after a failure.
-func (p *Partition) Revoke(ctx context.Context) error {
-	if before := p.end(ErrRevoked); errors.Is(before, offsetstore.ErrFenced) {
-		return p.fail("revoke", before)
-	}
-	ctx, cancel := forLastCommit(ctx)
-	defer cancel()
-	return letGo([]*Partition{p}, p.c.flush(ctx, p))
-}
-
-// letGo follows a last commit, and adds to its error the records that it has lost.
-func letGo(parts []*Partition, lastCommit error) error {
-	errs := []error{lastCommit}
-	for _, p := range parts {
-		p.mu.Lock()
-		if lastCommit != nil && !p.released && p.savedVersion < p.version {
-			// Other calls that wait for this position must not take the release for a
-			// success. The cause is not wrapped: it may hold another partition's ErrFenced.
-			p.ended, p.abandoned = fmt.Errorf("%w, and its last commit failed", p.ended), true
-		}
-		if p.abandoned && p.started && p.c.cfg.AtMostOnce {
-			errs = append(errs, p.lossFrom(p.acked.offset))
-		}
-		p.releaseAndUnlock("offsetstore: partition revoked")
-	}
-	return core.Join(errs)
-}
-
-// Lose lets the partition go and starts no further write, for when another
-// consumer may own it already. A write in flight cannot be called back; only
-// an [offsetstore.Claimer] can stop that one.
-func (p *Partition) Lose() {
-	p.mu.Lock()
-	p.releaseAndUnlock("offsetstore: partition lost")
-}
-
-// releaseAndUnlock logs without the lock, since a logger may be slow.
-func (p *Partition) releaseAndUnlock(message string) {
-	wasHeld, stored := p.started && !p.released, p.saved.offset
-	p.release(ErrRevoked)
-	p.mu.Unlock()
-	if wasHeld {
-		p.c.cfg.Logger.Debug(message, "topic", p.key.Topic, "partition", p.key.Partition, "offset", stored)
-	}
-}
-
-// end stops acks from counting. It returns the reason if they had stopped before.
-func (p *Partition) end(reason error) (before error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if before = p.ended; before == nil {
-		p.ended = reason
-		p.dropTickets()
-	}
-	return before
-}
-
-func (p *Partition) isReleased() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.released
+// Commit returns once all that was acked before the call is durable. It fails if the
+// partition has ended.
+func (p *Partition) Commit(ctx context.Context) error {
+	return cmp.Or(p.save(ctx, "commit"), p.Err())
 }
 
 func (p *Partition) isOverdue() bool {
@@ -267,7 +209,7 @@ func (p *Partition) save(ctx context.Context, op string) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.savedVersion < version {
+	if p.savedVersion < version || errors.As(p.ended, new(changedLog)) { // which may have taken the position back
 		return p.fail(op, p.ended)
 	}
 	return nil
@@ -288,26 +230,16 @@ func (p *Partition) lossFrom(next int64) error {
 	return p.fail("give back", fmt.Errorf("%w: offsets %d to %d may be lost; save offset %d to read them", ErrRecordsLost, next, end-1, next))
 }
 
-func (p *Partition) release(reason error) {
-	if p.started && !p.released {
-		p.note(history.Stopped)
-	}
-	p.ended, p.released = cmp.Or(p.ended, reason), true
-	p.dropTickets()
-	p.window.ring = nil
-	p.reportHandled()
-	p.unlist()
-	if p.writing == nil {
-		p.c.forget(p)
-	}
+func (p *Partition) stored() offsetstore.Position {
+	stored := p.position(p.saved)
+	stored.Token, stored.Epoch = 0, p.savedEpoch
+	return stored
 }
 
-func (p *Partition) fence(cause error) {
-	p.ended, p.abandoned = fmt.Errorf("%w: %w", ErrRevoked, cause), true
-	if !p.released {
-		p.c.noteFenced(p.key, p.fail("commit", p.ended))
-	}
-	p.release(nil)
+// noteSaved takes a position that the store has just given or taken.
+func (p *Partition) noteSaved(position offsetstore.Position, now time.Time) {
+	p.saved, p.savedEpoch, p.known, p.highest = valueOf(position), position.Epoch, true, position.Offset
+	p.hold(position, now)
 }
 
 func (p *Partition) dropTickets() {
@@ -326,7 +258,7 @@ func (p *Partition) wake() {
 // changed notes that acked may now differ from the store.
 func (p *Partition) changed() {
 	p.version++
-	if !p.listed && !p.released {
+	if !p.listed && p.phase < released {
 		p.listed = true
 		p.c.addDirty(p)
 	}

@@ -47,7 +47,7 @@ func (c *Checkpointer) Stats() Stats {
 	for _, p := range c.partitions() {
 		p.mu.Lock()
 		p.reportHandled()
-		if p.started && !p.released {
+		if p.phase.isHeld() {
 			assigned = append(assigned, PartitionStats{p.key.Topic, p.key.Partition, p.saved.offset, p.acked.offset, p.window.len(), p.lag(), p.stalled()})
 		}
 		p.mu.Unlock()

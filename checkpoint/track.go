@@ -137,6 +137,7 @@ func (p *Partition) Mark(next int64, metadata string) error {
 	if err := cmp.Or(p.ended, p.checkRedo(next), valid.Value(0, "", metadata)); err != nil || next <= p.frontier {
 		return p.fail("mark", err)
 	}
+	p.noteJump(next - 1)
 	p.advance(next)
 	p.setMetadata(metadata)
 	p.handled++
@@ -170,6 +171,7 @@ func (p *Partition) begin(ctx context.Context, op string, first, next int64) (Ti
 	if p.window.len() == 0 {
 		p.oldestSince = p.c.clock.Load()
 	}
+	p.noteJump(min(first, next-1))
 	ticket := Ticket{p, p.window.push(next)}
 	p.frontier = next
 	if !p.c.cfg.AtMostOnce {

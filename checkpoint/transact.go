@@ -19,6 +19,11 @@ import (
 // can be tried again; [offsetstore.ErrFenced] also ends the partition. It does not
 // go with tickets or AtMostOnce.
 func (p *Partition) Transact(ctx context.Context, next int64, write func(from int64, to offsetstore.Position) error) error {
+	p.mu.Lock()
+	if p.ended == nil && p.checkTransact(next) == nil {
+		p.noteJump(next - 1)
+	}
+	p.mu.Unlock()
 	// from must be what the store holds.
 	if err := p.save(ctx, "transact"); err != nil {
 		return err
@@ -57,16 +62,16 @@ func (p *Partition) settleTransact(to offsetstore.Position, seeks uint64, landed
 	p.writing, p.transacting = nil, false
 	switch {
 	case errors.Is(err, offsetstore.ErrFenced):
-		p.fence(offsetstore.ErrFenced)
+		p.failWith(abandoned, offsetstore.ErrFenced)
 	case err == nil:
-		p.saved = valueOf(to)
-		p.hold(to, time.Now())
+		p.transacted = true
+		p.noteSaved(to, time.Now())
 		p.handled++
 		if p.seeks == seeks {
 			p.acked.offset, p.frontier = max(p.acked.offset, to.Offset), max(p.frontier, to.Offset)
 		}
 	}
-	if p.released {
+	if p.phase >= released {
 		c.forget(p)
 	}
 	p.mu.Unlock()

@@ -12,15 +12,17 @@ import (
 )
 
 // Bounds describes a partition to [checkpoint.Checkpointer.Assign], with its topic ID
-// and leader epochs. Each call asks the brokers afresh, shares its requests with the
-// client's other partitions, and creates no topic. It fails while the partition has
-// no leader, so try again.
+// and leader epochs, and has it watched. Each call asks the brokers afresh, shares its
+// requests with the client's other partitions, and creates no topic. It fails while the
+// partition has no leader, so try again.
 func Bounds(client *kgo.Client, topic string, partition int32) checkpoint.BoundsFunc {
 	return func(ctx context.Context) (checkpoint.Bounds, error) {
 		if client == nil {
 			return checkpoint.Bounds{}, loop.Invalid("the client is nil")
 		}
-		return clusterOf(client).Bounds(ctx, loop.Key{Topic: topic, Partition: partition})
+		bounds, err := clusterOf(client).Bounds(ctx, loop.Key{Topic: topic, Partition: partition})
+		bounds.Watch = true
+		return bounds, err
 	}
 }
 

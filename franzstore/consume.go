@@ -31,15 +31,16 @@ type Config struct {
 	// where to start, set a context or keep control records have no effect, and get
 	// a warning. In a group, two clients are made from them.
 	//
-	// Two defaults differ from franz-go's: FetchMaxWait is 500 ms, and FetchMaxBytes
-	// is 8 MiB.
+	// Three defaults differ from franz-go's: FetchIsolationLevel is ReadCommitted,
+	// FetchMaxWait is 500 ms, and FetchMaxBytes is 8 MiB.
 	Client []kgo.Opt
 
 	// Group shares the partitions among the members of a Kafka consumer group.
 	// The positions stay in the store, which all members must share and which
 	// must be an [offsetstore.Claimer]. With "" this consumer reads them all.
-	// Offsets that the group has in Kafka are not used, and get a warning where
-	// nothing is stored.
+	//
+	// A store serves one group. A partition that it has never held starts at the
+	// offset that another program has committed for the group, if there is one.
 	Group string
 
 	// SingleMember states that Group never has a second member, not even during
@@ -47,8 +48,9 @@ type Config struct {
 	SingleMember bool
 
 	// Mirror is a Kafka group ID, usually Group, to which stored offsets are
-	// also committed, so that lag dashboards see them. That is best effort: a
-	// failure is logged, and the offsets are never read back.
+	// also committed, so that lag dashboards see them. A failure of that is only
+	// logged. An offset there that someone changes is an error, and so is one of
+	// ours beside a store that is empty.
 	Mirror string
 
 	// Workers is how many handlers may run at once; 0 means 1. Records with the
@@ -82,11 +84,15 @@ type Config struct {
 	// OnFailure gets a record that has failed its last try, and acks it by returning
 	// nil; see [DeadLetter]. An error stops the consumer, as the failure does without
 	// OnFailure. A batch is first split until the failing records stand alone.
+	//
+	// After 50 in a row with no success, each further one waits, for up to 10 s. One
+	// that Retry refuses at its first try does not count. One that fails during a stop
+	// or a revoke comes again instead.
 	OnFailure func(ctx context.Context, r *kgo.Record, err error) error
 
 	// StopAtEnd returns nil once all that the topics held at the start is handled
-	// and committed, in a group by whichever member. Under read_committed that ends
-	// at the first open transaction. A topic that does not exist is an error.
+	// and committed, in a group by whichever member. It waits for transactions that
+	// were open then. A topic that does not exist is an error, and so is the end of ctx.
 	StopAtEnd bool
 
 	// DrainTimeout is how long running handlers keep their context after ctx is
@@ -179,6 +185,5 @@ func (cfg Config) run(ctx context.Context, store offsetstore.Store, delivery loo
 	if names := kafka.WithoutEffect(cfg.Client); len(names) > 0 {
 		cmp.Or(cfg.Checkpoint.Logger, slog.Default()).Warn("offsetstore: these options in Client have no effect", "options", strings.Join(names, ", "))
 	}
-	forLoop.KafkaOffsets = (&Store{client: src.Client(), cluster: src.Cluster, group: cfg.Group}).List
 	return loop.Run(ctx, store, forLoop, src, delivery)
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // DeadLetter returns an OnFailure that produces a copy of the record to topic, and
-// returns nil only when Kafka has acknowledged it. After an error, such as the end of
+// returns nil only when all in-sync replicas have it. After an error, such as the end of
 // ctx, the copy may still arrive, so a record can be there twice.
 //
 // The copy has the record's key, value and headers, and a new timestamp. The headers
@@ -22,7 +22,7 @@ import (
 // (the first 1,024 bytes) are added, in place of those of an earlier failure.
 //
 // A record from topic itself is refused with ErrInvalid, since it would go round for
-// ever. So is a client with NoAck, TransactionalID or ManualFlushing, or one that
+// ever. So is a client with NoAck, LeaderAck, TransactionalID or ManualFlushing, or one that
 // DefaultProduceTopicAlways ties to another topic. The client stays the caller's to close.
 func DeadLetter(client *kgo.Client, topic string) func(context.Context, *kgo.Record, error) error {
 	return func(ctx context.Context, r *kgo.Record, cause error) error {
@@ -45,8 +45,8 @@ func checkDeadLetter(client *kgo.Client, to, from string) error {
 		return loop.Invalid("the topic is empty")
 	case to == from:
 		return loop.Invalid("the record came from that topic, and would go round for ever")
-	case client.OptValue(kgo.RequiredAcks) == kgo.NoAck():
-		return loop.Invalid("with kgo.NoAck the client waits for no acknowledgement")
+	case client.OptValue(kgo.RequiredAcks) != kgo.AllISRAcks():
+		return loop.Invalid("with kgo.NoAck or kgo.LeaderAck a broker's failure could lose the record")
 	case client.OptValue(kgo.TransactionalID) != "":
 		return loop.Invalid("with kgo.TransactionalID an abort could take the record back")
 	case client.OptValue(kgo.ManualFlushing) == true:

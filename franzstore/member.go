@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,20 +33,17 @@ type MemberConfig struct {
 // PollFetches loop. Make the client with [Member.Options], and give handled records
 // to [Member.Mark]. It is safe for concurrent use, and serves one client at a time.
 //
-// A partition starts at its stored position; with none, at the group's offset in
-// Kafka; and with neither, by OnMissing. One that cannot start, as with a position
+// A partition starts as it does under [Consume]. One that cannot start, as with a position
 // that the log does not hold, is an error from PollFetches.
 type Member struct {
 	cp     *checkpoint.Checkpointer
 	logger *slog.Logger
-	client atomic.Pointer[kgo.Client]
+	client atomic.Pointer[memberClient]
 	latest atomic.Pointer[assignment] // of the last record fetched, which saves a lookup
 
 	mu       sync.Mutex
 	assigned map[loop.Key]*assignment
-	topicIDs map[string]string // as the client has come to know them
-	stuck    map[loop.Key]stuckClaim
-	untold   error // a write that failed where no caller was waiting
+	untold   error // of a revoke, for which no caller was waiting
 }
 
 // assignment is a partition from one claim until the client gives it up.
@@ -65,25 +63,11 @@ func NewMember(store offsetstore.Store, cfg MemberConfig) (*Member, error) {
 	case cfg.Checkpoint.AtMostOnce:
 		return nil, loop.Invalid("AtMostOnce needs Consume")
 	}
-	m := &Member{logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default()), assigned: map[loop.Key]*assignment{}}
-	m.topicIDs, m.stuck = map[string]string{}, map[loop.Key]stuckClaim{}
-	tell := cfg.Checkpoint.OnCommit
-	cfg.Checkpoint.OnCommit = func(positions []offsetstore.Position, err error) {
-		if loop.IsPermanent(err) {
-			m.keep(err)
-		}
-		if tell != nil {
-			tell(positions, err)
-		}
-	}
-	var err error
-	if m.cp, err = checkpoint.New(store, cfg.Checkpoint); err != nil {
+	cp, err := checkpoint.New(store, cfg.Checkpoint)
+	if err != nil {
 		return nil, err
 	}
-	if monitor := cfg.Checkpoint.Monitor; monitor != nil {
-		monitor.Observe(memberHooks{m})
-	}
-	return m, nil
+	return &Member{cp: cp, logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default()), assigned: map[loop.Key]*assignment{}}, nil
 }
 
 // Mark says that the records are handled, and so is all before them in their
@@ -111,7 +95,9 @@ func (m *Member) mark(records []*kgo.Record, mustCount bool) error {
 			continue
 		}
 		a.part.NoteEpoch(r.Offset, r.LeaderEpoch)
-		if err := a.part.Mark(r.Offset+1, a.part.Metadata()); err != nil && (mustCount || !a.over.Load()) {
+		err := a.part.Mark(r.Offset+1, a.part.Metadata())
+		// A topic that was recreated is about to be revoked.
+		if err != nil && (mustCount || !a.over.Load() && !errors.Is(err, checkpoint.ErrTopicRecreated)) {
 			failure = cmp.Or(failure, err)
 		}
 	}
@@ -179,22 +165,17 @@ func (m *Member) current(r *kgo.Record) *assignment {
 // memberHooks keeps the hooks out of Member's methods.
 type memberHooks struct{ m *Member }
 
-// Amend and Healthy make it a checkpoint.Observer.
-func (memberHooks) Amend(*checkpoint.Stats) {}
-
-func (h memberHooks) Healthy(patience time.Duration) error {
-	h.m.mu.Lock()
-	defer h.m.mu.Unlock()
-	for _, claim := range h.m.stuck {
-		if lasted := time.Since(claim.since); lasted > patience {
-			return fmt.Errorf("a partition has not started for %v: %w", lasted.Round(time.Millisecond), claim.cause)
-		}
-	}
-	return nil
+// OnNewClient comes before any callback, which the return of NewClient may not.
+func (h memberHooks) OnNewClient(client *kgo.Client) {
+	h.m.client.Store(&memberClient{Client: client, started: make(chan struct{}), topicIDs: map[string]string{}})
 }
 
-// OnNewClient comes before any callback, which the return of NewClient may not.
-func (h memberHooks) OnNewClient(client *kgo.Client) { h.m.client.Store(client) }
+// OnBrokerConnect is the first sign that the client can be used. The start must not wait
+// for an assignment, since a client whose topics do not exist yet gets none.
+func (h memberHooks) OnBrokerConnect(kgo.BrokerMetadata, time.Duration, net.Conn, error) {
+	c := h.m.client.Load()
+	c.starting.Do(func() { go c.run(h.m.cp) })
+}
 
 // OnFetchRecordBuffered stamps a record with its assignment. By the time that it is
 // marked, the partition may be ours again, at a position that an operator has moved back.

@@ -1,7 +1,6 @@
 package franzstore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,8 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -32,13 +29,14 @@ type (
 // The program's OnPartitionsRevoked still runs, before the commit, so it may flush
 // and mark. So does its OnPartitionsLost, where marks no longer count. Automatic
 // commits to Kafka are turned off, so AutoCommitMarks and GreedyAutoCommit are
-// refused, as is AdjustFetchOffsetsFn. The client no longer resets an offset by itself.
+// refused, as is AdjustFetchOffsetsFn. The client no longer resets an offset by itself,
+// and reads only committed records unless opts has FetchIsolationLevel.
 func (m *Member) Options(opts ...kgo.Opt) []kgo.Opt {
 	if names := slices.DeleteFunc(kafka.WithoutEffect(opts), func(name string) bool { return !strings.HasSuffix(name, "Offset") }); len(names) > 0 {
 		m.logger.Warn("offsetstore: these options have no effect; set OnMissing and OnOutOfRange", "options", strings.Join(names, ", "))
 	}
 	revoked, lost, mistake := callbacksOf(opts)
-	return slices.Concat(opts, []kgo.Opt{
+	return slices.Concat([]kgo.Opt{kgo.FetchIsolationLevel(kgo.ReadCommitted())}, opts, []kgo.Opt{
 		kgo.DisableAutoCommit(), kgo.ConsumeStartOffset(kgo.NoResetOffset()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 		kgo.WithHooks(memberHooks{m}),
 		kgo.AdjustFetchOffsetsFn(func(ctx context.Context, inKafka startOffsets) (startOffsets, error) {
@@ -49,7 +47,7 @@ func (m *Member) Options(opts ...kgo.Opt) []kgo.Opt {
 		}),
 		kgo.OnPartitionsRevoked(func(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
 			revoked(ctx, client, partitions)
-			m.keep(m.cp.Revoke(ctx, m.end(kafka.KeysOf(partitions))...))
+			m.revoke(ctx, kafka.KeysOf(partitions))
 		}),
 		kgo.OnPartitionsLost(func(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
 			for _, part := range m.end(kafka.KeysOf(partitions)) {
@@ -100,6 +98,11 @@ func (m *Member) end(keys []loop.Key) (parts []*checkpoint.Partition) {
 	return parts
 }
 
+// revoke leaves a topic that was recreated to the next assignment, which applies OnOutOfRange.
+func (m *Member) revoke(ctx context.Context, keys []loop.Key) {
+	m.keep(loop.Without(m.cp.Revoke(ctx, m.end(keys)...), checkpoint.ErrTopicRecreated))
+}
+
 // assign claims the partitions, and returns where the client starts them. ctx ends
 // with the next rebalance.
 func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets, error) {
@@ -112,19 +115,28 @@ func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets
 		}
 	}
 	// The client asks again after a rebalance has cut this short, and for a topic that it has purged.
-	m.keep(m.cp.Revoke(ctx, m.end(keys)...))
+	m.revoke(ctx, keys)
+	client := m.client.Load()
+	select {
+	case <-client.started:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if client.err != nil {
+		return nil, client.err
+	}
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var claims sync.WaitGroup
-	var warnOnce sync.Once
 	for _, key := range keys {
 		claims.Go(func() {
-			part, err := m.claim(ctx, key, inKafka[key.Topic][key.Partition].EpochOffset(), &warnOnce)
+			part, err := client.claims.Claim(ctx, key.Topic, key.Partition)
 			if err != nil {
 				fail(err)
 				return
 			}
+			client.follow(key.Topic, part.Bounds().TopicID)
 			a := &assignment{Key: key, part: part}
 			a.stamp = context.WithValue(context.Background(), assignmentKey{}, a)
 			m.mu.Lock()
@@ -147,70 +159,4 @@ func startOf(part *checkpoint.Partition) kgo.Offset {
 		return start.WithEpoch(epoch.Number)
 	}
 	return start
-}
-
-// followTopic makes the client forget a topic that was recreated. It would ask for the
-// old ID for ever. That takes a rebalance, so it cannot wait here.
-func (m *Member) followTopic(topic, id string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if known := m.topicIDs[topic]; known != "" && id != "" && known != id {
-		go func() {
-			m.client.Load().PurgeTopicsFromConsuming(topic)
-			m.client.Load().AddConsumeTopics(topic)
-		}()
-	}
-	m.topicIDs[topic] = cmp.Or(id, m.topicIDs[topic])
-}
-
-type stuckClaim struct {
-	since time.Time
-	cause error
-}
-
-// noteClaim takes the result of a try, of which nil ends the trouble.
-func (m *Member) noteClaim(key loop.Key, since time.Time, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.stuck, key)
-	if err != nil {
-		m.stuck[key] = stuckClaim{since, err}
-	}
-}
-
-// claim tries until ctx ends, or the failure needs a person. Giving up would only make
-// the whole group rebalance.
-func (m *Member) claim(ctx context.Context, key loop.Key, inKafka kgo.EpochOffset, warnOnce *sync.Once) (*checkpoint.Partition, error) {
-	fallback := func(context.Context) (*offsetstore.Position, error) {
-		if inKafka.Offset < 0 {
-			return nil, nil
-		}
-		return &offsetstore.Position{Offset: inKafka.Offset, Epoch: offsetstore.Epoch{Number: inKafka.Epoch, Offset: inKafka.Offset}}, nil
-	}
-	var topicID atomic.Pointer[string] // a Monitor goes on calling bounds
-	bounds := func(ctx context.Context) (checkpoint.Bounds, error) {
-		found, err := Bounds(m.client.Load(), key.Topic, key.Partition)(ctx)
-		topicID.Store(&found.TopicID)
-		return found, err
-	}
-	began := time.Now()
-	defer m.noteClaim(key, began, nil)
-	for pause := (loop.Backoff{}); ; {
-		part, err := m.cp.AssignFrom(ctx, key.Topic, key.Partition, bounds, fallback)
-		if err == nil {
-			m.followTopic(key.Topic, *topicID.Load())
-		}
-		if err == nil || loop.IsPermanent(err) {
-			return part, err
-		}
-		m.noteClaim(key, began, err)
-		if pause.Last >= 500*time.Millisecond && ctx.Err() == nil {
-			warnOnce.Do(func() {
-				m.logger.Warn("offsetstore: a partition cannot start, and those assigned with it wait; still trying", "error", err)
-			})
-		}
-		if !pause.Sleep(ctx) {
-			return nil, ctx.Err()
-		}
-	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
 	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
 )
@@ -23,8 +24,8 @@ import (
 // __consumer_offsets, as an [offsetstore.Store]. It is for reading them and for
 // moving positions in and out. Kafka cannot keep all that other stores do:
 //
-//   - TopicID is dropped. Metadata is kept, and so is Epoch, as the commit's leader
-//     epoch (Kafka 2.1 and later).
+//   - TopicID is dropped. Metadata is kept. Epoch is written as the commit's leader
+//     epoch, and read only from a commit of Mirror's, since other clients' are wrong.
 //   - Offsets expire once the group has been empty for offsets.retention.minutes
 //     (seven days by default), and go when their topic is deleted.
 //   - Only partitions that exist can be written, and only while the group has no
@@ -76,7 +77,7 @@ func (s *Store) Get(ctx context.Context, topic string, partition int32) (*offset
 	}
 	want := kmsg.NewOffsetFetchRequestGroupTopic()
 	want.Topic, want.Partitions = topic, []int32{partition}
-	positions, failures, err := s.fetch(ctx, "load", []kmsg.OffsetFetchRequestGroupTopic{want})
+	positions, failures, err := s.fetch(ctx, []kmsg.OffsetFetchRequestGroupTopic{want})
 	switch {
 	case err != nil:
 		return nil, fail("load", topic, partition, err)
@@ -95,7 +96,7 @@ func (s *Store) Get(ctx context.Context, topic string, partition int32) (*offset
 func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err error) {
 	var failures []error
 	if err = s.usable(ctx); err == nil {
-		positions, failures, err = s.fetch(ctx, "list", nil)
+		positions, failures, err = s.fetch(ctx, nil)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("offsetstore: list group %q: %w", s.group, err)
@@ -106,44 +107,12 @@ func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err
 	return positions, loop.Join(failures)
 }
 
-func (s *Store) fetch(ctx context.Context, op string, topics []kmsg.OffsetFetchRequestGroupTopic) (positions []offsetstore.Position, failures []error, err error) {
-	group := kmsg.NewOffsetFetchRequestGroup()
-	group.Group, group.Topics = s.group, topics
-	req := kmsg.NewPtrOffsetFetchRequest()
-	// Not RequireStable, under which a transaction in flight hides the committed offset.
-	req.Groups = append(req.Groups, group)
-	resp, err := req.RequestWith(ctx, s.client)
-	if err != nil {
-		return nil, nil, err
+func (s *Store) fetch(ctx context.Context, topics []kmsg.OffsetFetchRequestGroupTopic) (positions []offsetstore.Position, failures []error, err error) {
+	positions, failures, err = s.cluster.FetchOffsets(ctx, s.group, topics, false)
+	for i, p := range positions {
+		positions[i], _ = checkpoint.Untag(p)
 	}
-	if len(resp.Groups) != 1 {
-		return nil, nil, cmp.Or(kerr.ErrorForCode(resp.ErrorCode), kafka.ErrNoResult)
-	}
-	switch err := kerr.ErrorForCode(resp.Groups[0].ErrorCode); {
-	case errors.Is(err, kerr.GroupIDNotFound):
-		return nil, nil, nil
-	case err != nil:
-		return nil, nil, err
-	case topics != nil && len(resp.Groups[0].Topics) == 0:
-		return nil, nil, kafka.ErrNoResult
-	}
-	for _, t := range resp.Groups[0].Topics {
-		for _, p := range t.Partitions {
-			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-				failures = append(failures, fail(op, t.Topic, p.Partition, err))
-			} else if p.Offset >= 0 {
-				position := offsetstore.Position{Topic: t.Topic, Partition: p.Partition, Offset: p.Offset}
-				if p.Metadata != nil {
-					position.Metadata = *p.Metadata
-				}
-				if p.LeaderEpoch >= 0 && p.Offset > 0 {
-					position.Epoch = offsetstore.Epoch{Number: p.LeaderEpoch, Offset: p.Offset}
-				}
-				positions = append(positions, position)
-			}
-		}
-	}
-	return positions, failures, nil
+	return positions, failures, err
 }
 
 // isGone reports whether err only says that the partition does not exist, and

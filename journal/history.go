@@ -8,7 +8,7 @@ import (
 
 var _ offsetstore.HistoryStore = (*Store)(nil)
 
-// ListHistory implements [offsetstore.HistoryStore], with the files in <dir>/@history.
+// ListHistory implements [offsetstore.HistoryStore], with the files in <dir>/@history and <dir>/@facts.
 func (s *Store) ListHistory(ctx context.Context) (pages map[string]int64, err error) {
 	err = s.whileOpen(ctx, func() (err error) {
 		pages, err = s.dir.ListPages()

@@ -102,6 +102,10 @@ func (s *Store) Load(topic string, partition int32) (*int64, error) {
 
 // Get implements [offsetstore.Store].
 func (s *Store) Get(ctx context.Context, topic string, partition int32) (*offsetstore.Position, error) {
+	// The journal's own lock keeps other processes out.
+	if err := core.HoldInProcess(ctx, s, core.Key{Topic: topic, Partition: partition}); err != nil {
+		return nil, s.fail("load", topic, partition, err)
+	}
 	e, err := s.get(ctx, topic, partition)
 	if e.extra == nil {
 		return nil, err

@@ -48,35 +48,7 @@ func TestBoundsEndsWithTheClientsTimeout(t *testing.T) {
 		_, err := Bounds(client, "orders", 0)(t.Context())
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.Equal(t, time.Second, time.Since(began))
-		time.Sleep(twinIdleTime + time.Second) // the bubble fails if a goroutine outlasts this
-	})
-}
-
-func TestATwinIsSharedAndClosesOnlyWhenIdle(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		client := silentClient()
-		borrow := func() *twin {
-			borrowed, err := borrowTwin(client)
-			require.NoError(t, err)
-			return borrowed
-		}
-		first := borrow()
-		borrow().giveBack()
-		time.Sleep(2 * twinIdleTime)
-		first.giveBack()
-		for range 3 {
-			time.Sleep(twinIdleTime - time.Second)
-			require.Same(t, first, borrow())
-			first.giveBack()
-		}
-		require.NoError(t, first.client.Context().Err())
-
-		time.Sleep(twinIdleTime + time.Second)
-		require.Error(t, first.client.Context().Err())
-		second := borrow()
-		require.NoError(t, second.client.Context().Err())
-		second.giveBack()
-		time.Sleep(twinIdleTime + time.Second)
+		time.Sleep(6 * time.Second) // the bubble fails if a goroutine outlasts this
 	})
 }
 

@@ -57,9 +57,6 @@ func clientOptions(ctx context.Context, cfg kafka.ReaderConfig, logger *slog.Log
 	if cfg.ReadBatchTimeout != 0 {
 		opts = append(opts, kgo.RequestTimeoutOverhead(clamp(cfg.ReadBatchTimeout, 100*time.Millisecond, 15*time.Minute)))
 	}
-	if cfg.IsolationLevel == kafka.ReadCommitted {
-		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
-	}
 	if cfg.Dialer.SASLMechanism != nil {
 		opts = append(opts, kgo.SASL(mechanism{dialer{cfg.Dialer}}))
 	}

@@ -3,8 +3,7 @@
 //
 // The settings, messages and errors are kafka-go's. What runs underneath [Consume] is
 // [franzstore], on franz-go, because [kafka.Reader] can skip records unnoticed.
-// Transaction markers are never delivered, and under [kafka.ReadCommitted] neither
-// are aborted records.
+// Transaction markers are never delivered, and by default neither are aborted records.
 package kafkagostore
 
 import (
@@ -31,7 +30,7 @@ type Config struct {
 	// Topics are read whole, with the partitions that are added later.
 	Topics []string
 
-	// Client holds the brokers, dialer, isolation level, fetch sizes, and the
+	// Client holds the brokers, dialer, fetch sizes, and the
 	// group's balancers, timing and loggers. Topic, GroupTopics, Partition,
 	// GroupID, StartOffset and CommitInterval are refused. QueueCapacity,
 	// ReadLagInterval, RetentionTime, MaxAttempts, WatchPartitionChanges and
@@ -39,9 +38,16 @@ type Config struct {
 	// (unless MinBytes is set) and ReadBatchTimeout take franzstore's defaults.
 	Client kafka.ReaderConfig
 
+	// ReadUncommitted also delivers the records of open and aborted transactions. It is
+	// a field of its own, since Client.IsolationLevel cannot tell a choice from a default.
+	ReadUncommitted bool
+
 	// Group shares the partitions among the members of a Kafka consumer group.
 	// The positions stay in the store, which all members must share and which
 	// must be an [offsetstore.Claimer]. With "" this consumer reads them all.
+	//
+	// A store serves one group. A partition that it has never held starts at the
+	// offset that another program has committed for the group, if there is one.
 	Group string
 
 	// SingleMember states that Group never has a second member, not even during
@@ -49,8 +55,9 @@ type Config struct {
 	SingleMember bool
 
 	// Mirror is a Kafka group ID, usually Group, to which stored offsets are
-	// also committed, so that lag dashboards see them. That is best effort: a
-	// failure is logged, and the offsets are never read back.
+	// also committed, so that lag dashboards see them. A failure of that is only
+	// logged. An offset there that someone changes is an error, and so is one of
+	// ours beside a store that is empty.
 	Mirror string
 
 	// Workers is how many handlers may run at once; 0 means 1. Records with the
@@ -84,11 +91,15 @@ type Config struct {
 	// OnFailure gets a record that has failed its last try, and acks it by returning
 	// nil; see [DeadLetter]. An error stops the consumer, as the failure does without
 	// OnFailure. A batch is first split until the failing records stand alone.
+	//
+	// After 50 in a row with no success, each further one waits, for up to 10 s. One
+	// that Retry refuses at its first try does not count. One that fails during a stop
+	// or a revoke comes again instead.
 	OnFailure func(ctx context.Context, m kafka.Message, err error) error
 
 	// StopAtEnd returns nil once all that the topics held at the start is handled
-	// and committed, in a group by whichever member. Under read_committed that ends
-	// at the first open transaction. A topic that does not exist is an error.
+	// and committed, in a group by whichever member. It waits for transactions that
+	// were open then. A topic that does not exist is an error, and so is the end of ctx.
 	StopAtEnd bool
 
 	// DrainTimeout is how long running handlers keep their context after ctx is
@@ -170,6 +181,12 @@ func (cfg Config) run(ctx context.Context, consume func(context.Context, franzst
 	opts, err := clientOptions(ctx, cfg.Client, logger)
 	if err != nil {
 		return fmt.Errorf("kafkagostore: %w: Client: %w", offsetstore.ErrInvalid, err)
+	}
+	if cfg.ReadUncommitted {
+		if cfg.Client.IsolationLevel == kafka.ReadCommitted {
+			return invalid("ReadUncommitted contradicts Client.IsolationLevel")
+		}
+		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadUncommitted()))
 	}
 	if names := withoutEffect(cfg.Client); len(names) > 0 {
 		logger.Warn("offsetstore: these options in Client have no effect", "options", strings.Join(names, ", "))

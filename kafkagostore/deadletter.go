@@ -2,7 +2,6 @@ package kafkagostore
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +13,7 @@ import (
 )
 
 // DeadLetter returns an OnFailure that produces a copy of the message to topic, and
-// returns nil only when Kafka has acknowledged it. After an error, such as the end of
+// returns nil only when all in-sync replicas have it. After an error, such as the end of
 // ctx, the copy may still arrive, so a message can be there twice.
 //
 // The copy has the message's key, value and headers, and a new timestamp. The headers
@@ -25,8 +24,8 @@ import (
 // ever.
 //
 // writer lends only its settings and its Transport, so its Stats, Completion and Close
-// have no part in this. Whatever its Topic, Async, BatchSize and BatchTimeout say, the
-// copy goes to topic at once and is waited for. RequireNone counts as RequireAll.
+// have no part in this. Whatever its Topic, Async, BatchSize, BatchTimeout and
+// RequiredAcks say, the copy goes to topic at once and is waited for.
 func DeadLetter(writer *kafka.Writer, topic string) func(context.Context, kafka.Message, error) error {
 	inTurn := &kafka.RoundRobin{} // a new Writer's own would always choose the first partition
 	return func(ctx context.Context, m kafka.Message, cause error) error {
@@ -58,7 +57,7 @@ func write(ctx context.Context, like *kafka.Writer, balancer kafka.Balancer, m k
 		balancer = like.Balancer
 	}
 	writer := &kafka.Writer{
-		BatchSize: 1, RequiredAcks: cmp.Or(like.RequiredAcks, kafka.RequireAll), Balancer: balancer,
+		BatchSize: 1, RequiredAcks: kafka.RequireAll, Balancer: balancer,
 		Addr: like.Addr, Transport: like.Transport, AllowAutoTopicCreation: like.AllowAutoTopicCreation,
 		MaxAttempts: like.MaxAttempts, WriteBackoffMin: like.WriteBackoffMin, WriteBackoffMax: like.WriteBackoffMax,
 		ReadTimeout: like.ReadTimeout, WriteTimeout: like.WriteTimeout, BatchBytes: like.BatchBytes,

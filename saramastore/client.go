@@ -97,9 +97,6 @@ func clientOptions(brokers []string, conf *sarama.Config) []kgo.Opt {
 	if fetch.MaxBytes != standard.Consumer.Fetch.MaxBytes || fetch.Default > standard.Consumer.Fetch.Default {
 		opts = append(opts, kgo.FetchMaxBytes(min(fetch.MaxBytes, 1<<30)))
 	}
-	if conf.Consumer.IsolationLevel == sarama.ReadCommitted {
-		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
-	}
 	if group.InstanceId != "" {
 		opts = append(opts, kgo.InstanceID(group.InstanceId))
 	}
@@ -108,6 +105,15 @@ func clientOptions(brokers []string, conf *sarama.Config) []kgo.Opt {
 	}
 	return opts
 }
+
+func isolation(uncommitted bool) kgo.Opt {
+	if uncommitted {
+		return kgo.FetchIsolationLevel(kgo.ReadUncommitted())
+	}
+	return kgo.FetchIsolationLevel(kgo.ReadCommitted())
+}
+
+var errIsolation = invalid("ReadUncommitted contradicts the client's Consumer.IsolationLevel")
 
 func clamp[T cmp.Ordered](value, lowest, highest T) T { return min(max(value, lowest), highest) }
 

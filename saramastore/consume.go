@@ -33,7 +33,7 @@ type Config struct {
 	// Topics are read whole, with the partitions that are added later.
 	Topics []string
 
-	// Client holds TLS, SASL, the isolation level, fetch sizes, the group's
+	// Client holds TLS, SASL, fetch sizes, the group's
 	// strategies and timeouts, and so on. nil means [sarama.NewConfig]. It is not
 	// modified, and its Version must be 2.8.0 or later.
 	//
@@ -46,9 +46,16 @@ type Config struct {
 	// is not filled.
 	Client *sarama.Config
 
+	// ReadUncommitted also delivers the records of open and aborted transactions. It is
+	// a field of its own, since sarama's IsolationLevel cannot tell a choice from a default.
+	ReadUncommitted bool
+
 	// Group shares the partitions among the members of a Kafka consumer group.
 	// The positions stay in the store, which all members must share and which
 	// must be an [offsetstore.Claimer]. With "" this consumer reads them all.
+	//
+	// A store serves one group. A partition that it has never held starts at the
+	// offset that another program has committed for the group, if there is one.
 	Group string
 
 	// SingleMember states that Group never has a second member, not even during
@@ -56,8 +63,9 @@ type Config struct {
 	SingleMember bool
 
 	// Mirror is a Kafka group ID, usually Group, to which stored offsets are
-	// also committed, so that lag dashboards see them. That is best effort: a
-	// failure is logged, and the offsets are never read back.
+	// also committed, so that lag dashboards see them. A failure of that is only
+	// logged. An offset there that someone changes is an error, and so is one of
+	// ours beside a store that is empty.
 	Mirror string
 
 	// Workers is how many handlers may run at once; 0 means 1. Records with the
@@ -91,11 +99,15 @@ type Config struct {
 	// OnFailure gets a record that has failed its last try, and acks it by returning
 	// nil; see [DeadLetter]. An error stops the consumer, as the failure does without
 	// OnFailure. A batch is first split until the failing records stand alone.
+	//
+	// After 50 in a row with no success, each further one waits, for up to 10 s. One
+	// that Retry refuses at its first try does not count. One that fails during a stop
+	// or a revoke comes again instead.
 	OnFailure func(ctx context.Context, m *sarama.ConsumerMessage, err error) error
 
 	// StopAtEnd returns nil once all that the topics held at the start is handled
-	// and committed, in a group by whichever member. Under read_committed that ends
-	// at the first open transaction. A topic that does not exist is an error.
+	// and committed, in a group by whichever member. It waits for transactions that
+	// were open then. A topic that does not exist is an error, and so is the end of ctx.
 	StopAtEnd bool
 
 	// DrainTimeout is how long running handlers keep their context after ctx is
@@ -177,12 +189,16 @@ func (cfg Config) run(ctx context.Context, consume func(context.Context, franzst
 	if err != nil {
 		return fmt.Errorf("saramastore: %w: %w", offsetstore.ErrInvalid, err)
 	}
+	if cfg.ReadUncommitted && conf.Consumer.IsolationLevel == sarama.ReadCommitted {
+		return errIsolation
+	}
 	if names := withoutEffect(conf); len(names) > 0 {
 		cmp.Or(cfg.Checkpoint.Logger, slog.Default()).Warn("offsetstore: these options in Client have no effect", "options", strings.Join(names, ", "))
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	opts := append(clientOptions(cfg.Brokers, conf), balancerOptions(conf)...)
+	opts = append(opts, isolation(cfg.ReadUncommitted))
 	if cfg.Client != nil { // or else nobody has the registry
 		opts = append(opts, kgo.WithHooks(brokerMetrics{conf.MetricRegistry}))
 	}
@@ -190,7 +206,7 @@ func (cfg Config) run(ctx context.Context, consume func(context.Context, franzst
 		opts = append(opts, kgo.WithHooks(interceptors{all, stop}))
 	}
 	err = consume(ctx, cfg.translate(opts))
-	if panicked, ok := errors.AsType[interceptorPanic](context.Cause(ctx)); ok {
+	if panicked, ok := errors.AsType[interceptorPanic](context.Cause(ctx)); ok && !errors.As(err, new(interceptorPanic)) {
 		err = errors.Join(panicked, err)
 	}
 	return withKError(err)

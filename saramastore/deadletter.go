@@ -12,7 +12,7 @@ import (
 )
 
 // DeadLetter returns an OnFailure that produces a copy of the message to topic, and
-// returns nil only when Kafka has acknowledged it. After an error, such as the end of
+// returns nil only when all in-sync replicas have it. After an error, such as the end of
 // ctx, the copy may still arrive, so a message can be there twice.
 //
 // The copy has the message's key, value and headers, and a new timestamp. The headers
@@ -20,40 +20,28 @@ import (
 // (the first 1,024 bytes) are added, in place of those of an earlier failure.
 //
 // A message from topic itself is refused with ErrInvalid, since it would go round for
-// ever. So is a transactional producer, and one with [sarama.NoResponse]. A producer
-// hides its settings, so that one shows only after the copy is sent, by the missing
-// offset; a wrapper must pass the offset on. Prefer [sarama.WaitForAll] to the default,
-// under which only the leader has the copy. The producer stays the caller's to close.
-func DeadLetter(producer sarama.SyncProducer, topic string) func(context.Context, *sarama.ConsumerMessage, error) error {
+// ever.
+//
+// The copy goes by the client's connections and its Producer settings, but at once, with
+// WaitForAll and outside any transaction. The client stays the caller's to close.
+func DeadLetter(client sarama.Client, topic string) func(context.Context, *sarama.ConsumerMessage, error) error {
 	return func(ctx context.Context, m *sarama.ConsumerMessage, cause error) error {
-		if err := deadLetter(ctx, producer, topic, m, cause); err != nil {
+		var err error
+		switch {
+		case client == nil:
+			err = invalid("the client is nil")
+		case topic == "":
+			err = invalid("the topic is empty")
+		case topic == m.Topic:
+			err = invalid("the record came from that topic, and would go round for ever")
+		default:
+			err = send(ctx, client, &sarama.ProducerMessage{Topic: topic, Key: encoder(m.Key), Value: encoder(m.Value), Headers: deadLetterHeaders(m, cause)})
+		}
+		if err != nil {
 			return fmt.Errorf("dead letter to %q: %w", topic, err)
 		}
 		return nil
 	}
-}
-
-func deadLetter(ctx context.Context, producer sarama.SyncProducer, topic string, m *sarama.ConsumerMessage, cause error) error {
-	switch {
-	case producer == nil:
-		return invalid("the producer is nil")
-	case topic == "":
-		return invalid("the topic is empty")
-	case topic == m.Topic:
-		return invalid("the record came from that topic, and would go round for ever")
-	case producer.IsTransactional():
-		return invalid("with Producer.Transaction.ID an abort could take the record back")
-	case ctx.Err() != nil:
-		return ctx.Err()
-	}
-	offset, err := send(ctx, producer, &sarama.ProducerMessage{
-		Topic: topic, Key: encoder(m.Key), Value: encoder(m.Value), Headers: deadLetterHeaders(m, cause),
-		Offset: -1, // only a broker's answer replaces it
-	})
-	if err == nil && offset < 0 {
-		return invalid("no acknowledgement gave the record's offset; Producer.RequiredAcks must not be NoResponse")
-	}
-	return err
 }
 
 // encoder keeps nil apart from empty, which sarama's partitioners would hash.
@@ -64,23 +52,32 @@ func encoder(b []byte) sarama.Encoder {
 	return sarama.ByteEncoder(bytes.Clone(b))
 }
 
-// send heeds ctx even with a wrapper, such as one for tracing, that takes none.
-func send(ctx context.Context, producer sarama.SyncProducer, m *sarama.ProducerMessage) (int64, error) {
-	if producer, ok := producer.(sarama.SyncProducerContext); ok {
-		_, offset, err := producer.SendMessageContext(ctx, m)
-		return offset, err
+// send makes a producer for the one message, since nobody could close one that lasted.
+// That is cheap: the connections are the client's.
+func send(ctx context.Context, client sarama.Client, m *sarama.ProducerMessage) error {
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	return interruptible(ctx, func() (offset int64, err error) {
-		defer func() {
-			// sarama panics if the producer is closed, as it may be once ctx has ended.
-			if panicked := recover(); panicked != nil {
-				err = fmt.Errorf("the producer panicked: %v", panicked)
-			}
-		}()
-		_, offset, err = producer.SendMessage(m)
-		return offset, err
-	})
+	conf, standard := *client.Config(), sarama.NewConfig()
+	conf.MetricRegistry = standard.MetricRegistry // a producer's Close empties it
+	settings := &conf.Producer
+	settings.RequiredAcks, settings.Return.Successes, settings.Return.Errors = sarama.WaitForAll, true, true
+	settings.Flush, settings.Transaction, settings.Idempotent = standard.Producer.Flush, standard.Producer.Transaction, false
+	producer, err := sarama.NewSyncProducerFromClient(reconfigured{client, &conf})
+	if err != nil {
+		return err
+	}
+	defer func() { go producer.Close() }() // it waits for a write that ctx has given up on
+	_, _, err = producer.(sarama.SyncProducerContext).SendMessageContext(ctx, m)
+	return err
 }
+
+type reconfigured struct {
+	sarama.Client
+	conf *sarama.Config
+}
+
+func (c reconfigured) Config() *sarama.Config { return c.conf }
 
 // deadLetterHeaders has twins in franzstore and kafkagostore, which must write the same.
 func deadLetterHeaders(m *sarama.ConsumerMessage, cause error) []sarama.RecordHeader {

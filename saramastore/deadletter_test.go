@@ -14,32 +14,39 @@ import (
 
 var errPoison = errors.New("poison")
 
-// wrapper is a producer that takes no context.
-type wrapper struct {
-	sarama.SyncProducer
-	transactional bool
-	send          func(*sarama.ProducerMessage) error
+// stuckClient has settings, and hangs when a producer asks it for more.
+type stuckClient struct {
+	sarama.Client
+	conf  *sarama.Config
+	until context.Context
 }
 
-func (w wrapper) IsTransactional() bool { return w.transactional }
+func (c stuckClient) Config() *sarama.Config { return c.conf }
+func (stuckClient) Closed() bool             { return false }
 
-func (w wrapper) SendMessage(m *sarama.ProducerMessage) (int32, int64, error) { return 0, 0, w.send(m) }
+func (c stuckClient) WritablePartitions(string) ([]int32, error) {
+	<-c.until.Done()
+	return nil, sarama.ErrOutOfBrokers
+}
 
-func TestDeadLetterRefusesWhatCouldLoseOrLoop(t *testing.T) {
+func TestDeadLetterRefusesWhatCouldLoop(t *testing.T) {
 	for want, c := range map[string]struct {
-		producer sarama.SyncProducer
-		topic    string
+		client sarama.Client
+		topic  string
 	}{
-		"producer is nil":      {nil, "dead"},
-		"topic is empty":       {wrapper{}, ""},
-		"came from that topic": {wrapper{}, "orders"},
-		"Transaction.ID":       {wrapper{transactional: true}, "dead"},
+		"client is nil":        {nil, "dead"},
+		"topic is empty":       {stuckClient{}, ""},
+		"came from that topic": {stuckClient{}, "orders"},
 	} {
-		err := DeadLetter(c.producer, c.topic)(t.Context(), &sarama.ConsumerMessage{Topic: "orders"}, errPoison)
+		err := DeadLetter(c.client, c.topic)(t.Context(), &sarama.ConsumerMessage{Topic: "orders"}, errPoison)
 		assert.ErrorIs(t, err, offsetstore.ErrInvalid, want)
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+type onSend func(*sarama.ProducerMessage)
+
+func (f onSend) OnSend(m *sarama.ProducerMessage) { f(m) }
 
 func TestDeadLetterEndsWithItsContextAndSharesNothingWithTheMessage(t *testing.T) {
 	original := func() *sarama.ConsumerMessage {
@@ -48,24 +55,16 @@ func TestDeadLetterEndsWithItsContextAndSharesNothingWithTheMessage(t *testing.T
 		}}
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	producer := wrapper{send: func(m *sarama.ProducerMessage) error {
+	client := stuckClient{conf: sarama.NewConfig(), until: t.Context()}
+	client.conf.Producer.Interceptors = []sarama.ProducerInterceptor{onSend(func(m *sarama.ProducerMessage) {
 		assert.True(t, m.Key == nil, "a nil key in an Encoder would be hashed")
 		clear(m.Value.(sarama.ByteEncoder))
 		clear(m.Headers[0].Key)
 		clear(m.Headers[0].Value)
 		cancel()
-		<-t.Context().Done()
-		return nil
-	}}
+	})}
 	m := original()
-	require.ErrorIs(t, DeadLetter(producer, "dead")(ctx, m, errPoison), context.Canceled)
+	require.ErrorIs(t, DeadLetter(client, "dead")(ctx, m, errPoison), context.Canceled)
 	assert.Equal(t, original(), m)
-}
-
-func TestDeadLetterReturnsAWrappersFailure(t *testing.T) {
-	m := &sarama.ConsumerMessage{Topic: "orders"}
-	failing := wrapper{send: func(*sarama.ProducerMessage) error { return sarama.ErrNotEnoughReplicas }}
-	assert.ErrorIs(t, DeadLetter(failing, "dead")(t.Context(), m, errPoison), sarama.ErrNotEnoughReplicas)
-	closed := wrapper{send: func(*sarama.ProducerMessage) error { panic("send on closed channel") }}
-	assert.ErrorContains(t, DeadLetter(closed, "dead")(t.Context(), m, errPoison), "closed channel")
+	assert.Equal(t, sarama.WaitForLocal, client.conf.Producer.RequiredAcks, "the client's own settings were changed")
 }

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
@@ -21,6 +21,7 @@ type session struct {
 	w            *wrapped
 	kafka        sarama.ConsumerGroupSession
 	checkpointer *checkpoint.Checkpointer
+	cluster      *kgo.Client                   // for our questions, which would delay sarama's fetches
 	claims       map[string]map[int32]*claimed // complete before the handler runs
 	all          []*claimed
 
@@ -59,24 +60,16 @@ func newSession(w *wrapped, kafka sarama.ConsumerGroupSession) (*session, error)
 			s.all = append(s.all, c)
 		}
 	}
-	cfg := w.cfg.Checkpoint
-	cfg.OnCommit = s.onCommit
 	var err error
-	if s.checkpointer, err = checkpoint.New(w.store, cfg); err != nil {
+	if s.cluster, err = (connector{w.client}).Connect(); err != nil {
+		return nil, err
+	}
+	if s.checkpointer, err = checkpoint.New(w.store, w.cfg.Checkpoint); err != nil {
+		s.cluster.Close()
 		return nil, err
 	}
 	s.ctx, s.cancel = context.WithCancelCause(kafka.Context())
 	return s, nil
-}
-
-// onCommit is how the session learns of the writes in the background.
-func (s *session) onCommit(positions []offsetstore.Position, err error) {
-	if isPermanent(err) {
-		s.fail(err)
-	}
-	if tell := s.w.cfg.Checkpoint.OnCommit; tell != nil {
-		tell(positions, err)
-	}
 }
 
 // fail ends the session, for Cleanup to return err.
@@ -92,20 +85,12 @@ func (s *session) failure() error {
 	return nil
 }
 
-// isPermanent reports whether what failed with err would fail again.
-func isPermanent(err error) bool {
-	return slices.ContainsFunc([]error{
-		offsetstore.ErrFenced, offsetstore.ErrInvalid, offsetstore.ErrCorrupt, offsetstore.ErrReadOnly, offsetstore.ErrClosed, offsetstore.ErrBroken,
-		checkpoint.ErrNoOffset, checkpoint.ErrOutOfRange, checkpoint.ErrTopicRecreated,
-		sarama.ErrClosedClient, sarama.ErrTopicAuthorizationFailed, sarama.ErrGroupAuthorizationFailed,
-	}, func(target error) bool { return errors.Is(err, target) })
-}
-
 // lastChance is how long the last commit may hold up anything but a rebalance.
 const lastChance = 5 * time.Second
 
 // end commits after the handler's Cleanup, which may still mark.
 func (s *session) end() error {
+	defer s.cluster.Close()
 	defer s.cancel(nil)
 	var cleanup error
 	if s.setUp {
@@ -129,7 +114,7 @@ func (s *session) end() error {
 		}
 	}
 	err := s.checkpointer.Revoke(ctx, assigned...)
-	if err != nil {
+	if err != nil && !errors.Is(err, checkpoint.ErrRevoked) {
 		err = fmt.Errorf("saramastore: the session's last commit: %w", err)
 	}
 	return errors.Join(failure, cleanup, err, s.checkpointer.Close(ctx))

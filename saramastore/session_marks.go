@@ -8,6 +8,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore"
 )
 
 func (s *session) Claims() map[string][]int32 { return s.kafka.Claims() }
@@ -25,8 +26,8 @@ func (s *session) MarkOffset(topic string, partition int32, offset int64, metada
 	}
 }
 
-// failUnlessRevoked ignores a partition that has ended: the session is over, or onCommit
-// has seen the fence.
+// failUnlessRevoked ignores a partition that has ended: that ends the session, whose last
+// commit says why.
 func (s *session) failUnlessRevoked(err error) {
 	if err != nil && !errors.Is(err, checkpoint.ErrRevoked) {
 		s.fail(err)
@@ -35,8 +36,8 @@ func (s *session) failUnlessRevoked(err error) {
 
 // Commit outlasts the session's context, which has ended by the time of Cleanup.
 func (s *session) Commit() {
-	// onCommit sees a failure that is permanent. The Checkpointer retries the others,
-	// and the last commit reports what is still unsaved.
+	// A failure that is permanent ends the partition. The Checkpointer retries the
+	// others, and the last commit reports what is still unsaved.
 	_ = s.checkpointer.Commit(context.WithoutCancel(s.ctx))
 }
 
@@ -64,7 +65,7 @@ func (s *session) reset(c *claimed, offset int64, metadata string) error {
 	if offset < c.position.Next() {
 		// Kafka goes back first, so that it is not ahead of the store.
 		c.rewound = min(c.rewound, offset)
-		s.kafka.ResetOffset(c.topic, c.partition, offset, metadata)
+		s.kafka.ResetOffset(c.topic, c.partition, offset, tag(offset))
 		s.kafka.Commit()
 	}
 	if err := c.position.SetMetadata(metadata); err != nil {
@@ -79,8 +80,8 @@ func (s *session) reset(c *claimed, offset int64, metadata string) error {
 // resolve turns OffsetOldest or OffsetNewest into an offset.
 func (s *session) resolve(ctx context.Context, c *claimed, which int64) (offset int64, _ error) {
 	err := s.retry(func() error {
-		bounds, err := Bounds(s.w.client, c.topic, c.partition)(ctx)
-		offset = bounds.End
+		bounds, err := franzstore.Bounds(s.cluster, c.topic, c.partition)(ctx)
+		offset = bounds.End - bounds.Unstable
 		if which == sarama.OffsetOldest {
 			offset = bounds.Start
 		}

@@ -3,22 +3,27 @@ package saramastore
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore"
 )
 
-const (
-	retryFor     = 20 * time.Second
-	firstRetry   = 100 * time.Millisecond
-	slowestRetry = 2 * time.Second
-)
+// storePatience is how long the store may fail while a session starts.
+const storePatience = 20 * time.Second
 
 // start readies the session for its claims. One that ends meanwhile has not failed, and
 // consumes nothing.
 func (s *session) start() error {
-	if err := s.retry(s.assign); err != nil {
+	if err := s.claimAll(); err != nil {
 		return s.unlessEnded(err)
 	}
 	s.w.warnOnce.Do(s.w.warnOfSkips)
@@ -33,31 +38,77 @@ func (s *session) unlessEnded(err error) error {
 	if s.ctx.Err() != nil {
 		return nil
 	}
-	return err
+	return withKError(err)
 }
 
-// assign takes on the claims that are not assigned yet.
-func (s *session) assign() error {
-	committed := sync.OnceValues(s.groupOffsets)
-	errs := make([]error, len(s.all))
-	var running sync.WaitGroup
-	for i, c := range s.all {
-		if c.position != nil {
-			continue
-		}
-		fallback := func(context.Context) (*offsetstore.Position, error) {
-			offsets, err := committed()
+func (s *session) claimAll() error {
+	if err := s.checkGroup(); err != nil {
+		return err
+	}
+	sub := franzstore.Subscription(s.cluster, s.w.cfg.Group, slices.Collect(maps.Keys(s.claims))...)
+	sub.Patience, sub.KeepsMetadata = storePatience, true
+	subscriber, err := s.checkpointer.Subscribe(s.ctx, sub)
+	if err != nil {
+		return err
+	}
+	ctx, fail := context.WithCancelCause(s.ctx)
+	defer fail(nil)
+	var claiming sync.WaitGroup
+	for _, c := range s.all {
+		claiming.Go(func() {
+			position, err := subscriber.Claim(ctx, c.topic, c.partition)
 			if err != nil {
-				return nil, err
+				fail(err)
+				return
 			}
-			return s.takeOver(offsets, c), nil
-		}
-		running.Go(func() {
-			c.position, errs[i] = s.checkpointer.AssignFrom(s.ctx, c.topic, c.partition, Bounds(s.w.client, c.topic, c.partition), fallback)
+			c.position = position
+			// The last commit says why.
+			context.AfterFunc(position.Context(), func() { s.cancel(position.Err()) })
 		})
 	}
-	running.Wait()
-	return errors.Join(errs...)
+	claiming.Wait()
+	return context.Cause(ctx)
+}
+
+var errNoMember = errors.New("this consumer is not a member")
+
+// checkGroup keeps a misspelt group from reading as one with no offsets, and another
+// group's offsets from being taken over. A session does not tell its group.
+func (s *session) checkGroup() error {
+	if s.w.groupIsRight.Load() {
+		return nil
+	}
+	err := s.retry(s.findMember)
+	if errors.Is(err, errNoMember) {
+		// A member that was just evicted looks the same, until a heartbeat ends its session.
+		select {
+		case <-time.After(2 * s.w.client.Config().Consumer.Group.Heartbeat.Interval):
+		case <-s.ctx.Done():
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("group %q: %w", s.w.cfg.Group, err)
+	}
+	s.w.groupIsRight.Store(true)
+	return nil
+}
+
+func (s *session) findMember() error {
+	req := kmsg.NewPtrDescribeGroupsRequest()
+	req.Groups = []string{s.w.cfg.Group}
+	resp, err := req.RequestWith(s.ctx, s.cluster)
+	if err != nil {
+		return err
+	}
+	for _, group := range resp.Groups {
+		switch err := kerr.ErrorForCode(group.ErrorCode); {
+		case kerr.IsRetriable(err):
+			return err
+		case slices.ContainsFunc(group.Members, func(m kmsg.DescribeGroupsResponseGroupMember) bool { return m.MemberID == s.kafka.MemberID() }):
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: %w; Group must be the ID that the ConsumerGroup was made with", offsetstore.ErrInvalid, errNoMember)
 }
 
 // steer puts sarama at the store's positions. Its auto-commit sends them to Kafka, so they
@@ -65,43 +116,29 @@ func (s *session) assign() error {
 func (s *session) steer() error {
 	s.moving.Lock()
 	defer s.moving.Unlock()
-	metadata := make([]string, len(s.all))
-	for i, c := range s.all {
-		c.start, metadata[i] = c.position.Next(), c.position.Metadata()
+	for _, c := range s.all {
+		c.start = c.position.Next()
 		c.rewound = c.start
 	}
 	if err := s.checkpointer.Commit(s.ctx); err != nil {
 		return err
 	}
-	for i, c := range s.all {
+	for _, c := range s.all {
 		// Each of these moves one way only.
-		s.kafka.MarkOffset(c.topic, c.partition, c.start, metadata[i])
-		s.kafka.ResetOffset(c.topic, c.partition, c.start, metadata[i])
+		s.kafka.MarkOffset(c.topic, c.partition, c.start, tag(c.start))
+		s.kafka.ResetOffset(c.topic, c.partition, c.start, tag(c.start))
 	}
 	return nil
 }
 
-// retry repeats try after errors that may pass, until retryFor is up or the session ends.
-func (s *session) retry(try func() error) error {
-	deadline := time.Now().Add(retryFor)
-	for pause := firstRetry; ; pause = min(2*pause, slowestRetry) {
-		err := try()
-		if err == nil || isPermanent(err) || s.ctx.Err() != nil || time.Now().After(deadline) {
-			return err
-		}
-		s.w.cfg.Checkpoint.Logger.Warn("offsetstore: the session is held up, and tries again", "error", err)
-		if !sleep(s.ctx, pause) {
-			return err
-		}
-	}
-}
+func tag(offset int64) string { return checkpoint.Tag(offsetstore.Position{Offset: offset}) }
 
-// sleep reports whether d has passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
+// retry repeats try after errors that may pass, until storePatience is up or the session ends.
+func (s *session) retry(try func() error) error {
+	for deadline, pause := time.Now().Add(storePatience), (checkpoint.Backoff{}); ; {
+		err := try()
+		if err == nil || checkpoint.IsPermanent(err) || time.Now().After(deadline) || !pause.Sleep(s.ctx) {
+			return err
+		}
 	}
 }

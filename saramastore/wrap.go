@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/IBM/sarama"
 
@@ -15,13 +16,17 @@ import (
 
 // WrapConfig says how [Wrap] keeps a group's positions.
 type WrapConfig struct {
-	// Group is the ID that the ConsumerGroup was made with. A partition with nothing
-	// stored starts from this group's offset in Kafka, and without one by OnMissing.
+	// Group is the ID that the ConsumerGroup was made with. A partition that the store
+	// has never held starts at the offset that another program has committed for it.
 	Group string
 
 	// SingleMember states that Group never has a second member, not even during a
 	// deployment. Without it the store must be an [offsetstore.Claimer].
 	SingleMember bool
+
+	// ReadUncommitted also delivers the records of open and aborted transactions. Without
+	// it, Wrap sets the client's Consumer.IsolationLevel to ReadCommitted.
+	ReadUncommitted bool
 
 	// Checkpoint sets the commit interval, the reset policies, the logger and the
 	// monitor, which starts afresh with each session. AtMostOnce is refused.
@@ -38,8 +43,9 @@ type WrapConfig struct {
 // starts and of moves backwards, and of no mark.
 //
 // A failure ends the session, and the group's Consume returns it: a position that the log
-// does not hold, a start anywhere else, a write that is fenced or can never succeed, or
-// a last commit that fails. After [offsetstore.ErrFenced] it is safe to call Consume again.
+// does not hold, a start anywhere else, a topic that is recreated, a write that is fenced
+// or can never succeed, or a last commit that fails. After [offsetstore.ErrFenced] or
+// [checkpoint.ErrTopicRecreated] it is safe to call Consume again.
 // Other failed writes are logged and retried, also that of Commit. What handler's
 // ConsumeClaim returns goes to sarama as before.
 //
@@ -47,6 +53,12 @@ type WrapConfig struct {
 // cooperative strategy is one, since it starts partitions without Setup.
 func Wrap(client sarama.Client, store offsetstore.Store, cfg WrapConfig, handler sarama.ConsumerGroupHandler) sarama.ConsumerGroupHandler {
 	cfg.Checkpoint.Logger = cmp.Or(cfg.Checkpoint.Logger, slog.Default())
+	if client != nil && !cfg.ReadUncommitted {
+		// No write if it is set: the client may be fetching for an earlier handler.
+		if conf := client.Config(); conf.Consumer.IsolationLevel != sarama.ReadCommitted && conf.Version.IsAtLeast(sarama.V0_11_0_0) {
+			conf.Consumer.IsolationLevel = sarama.ReadCommitted
+		}
+	}
 	return &wrapped{client: client, store: store, cfg: cfg, handler: handler, sessions: map[string]*session{}}
 }
 
@@ -57,7 +69,8 @@ type wrapped struct {
 	cfg     WrapConfig
 	handler sarama.ConsumerGroupHandler
 
-	warnOnce sync.Once
+	warnOnce     sync.Once
+	groupIsRight atomic.Bool // the coordinator has listed one of its sessions under cfg.Group
 
 	mu       sync.Mutex
 	sessions map[string]*session // by member ID, since a handler may serve several members
@@ -78,7 +91,7 @@ func (w *wrapped) Setup(kafka sarama.ConsumerGroupSession) error {
 		s.cancel(err)
 		return errors.Join(err, s.end())
 	}
-	if s.failure() != nil {
+	if s.ctx.Err() != nil && kafka.Context().Err() == nil { // it has failed by itself
 		return s.end()
 	}
 	w.mu.Lock()
@@ -138,6 +151,8 @@ func (w *wrapped) check() error {
 		return invalid("Group is empty; give the ID that the ConsumerGroup was made with")
 	case w.cfg.Checkpoint.AtMostOnce:
 		return invalid("AtMostOnce needs Consume, since a wrapped handler gets a message before it is saved")
+	case w.cfg.ReadUncommitted && w.client.Config().Consumer.IsolationLevel == sarama.ReadCommitted:
+		return errIsolation
 	case !fences && !w.cfg.SingleMember:
 		return invalid(fmt.Sprintf("group %q needs a store that all members share and that fences old owners (an offsetstore.Claimer, such as sqlstore), "+
 			"or records are skipped and repeated when partitions move; set SingleMember if the group never has a second member", w.cfg.Group))
@@ -147,13 +162,9 @@ func (w *wrapped) check() error {
 	return nil
 }
 
-// warnOfSkips names the settings under which sarama can skip messages unnoticed.
+// warnOfSkips names the setting under which sarama can skip messages unnoticed.
 func (w *wrapped) warnOfSkips() {
-	conf, logger := w.client.Config(), w.cfg.Checkpoint.Logger
-	if conf.Consumer.Fetch.Max > 0 {
-		logger.Warn("offsetstore: sarama skips a message that is larger than Consumer.Fetch.Max, and the next mark passes it")
-	}
-	if !conf.Version.IsAtLeast(sarama.V2_8_0_0) {
-		logger.Warn("offsetstore: sarama's Version is below 2.8.0, so a recreated topic goes unnoticed, and its first messages are skipped")
+	if w.client.Config().Consumer.Fetch.Max > 0 {
+		w.cfg.Checkpoint.Logger.Warn("offsetstore: sarama skips a message that is larger than Consumer.Fetch.Max, and the next mark passes it")
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
@@ -16,6 +17,27 @@ import (
 // version, so that a program which knows no history still opens the database.
 
 var _ offsetstore.HistoryStore = (*Store)(nil)
+
+// groupOfPage keeps the facts out of the group's rows, which an operator may delete to
+// start the history afresh.
+func (s *Store) groupOfPage(page string) string {
+	if strings.HasPrefix(page, core.FactsPrefix) {
+		return s.group + "@facts"
+	}
+	return s.group
+}
+
+// refusal matches [fs.ErrPermission], by which a consumer knows to go on without pages.
+type refusal struct{ error }
+
+func (r refusal) Unwrap() []error { return []error{r.error, fs.ErrPermission} }
+
+func markRefusal(err error) error {
+	if err != nil && isRefusal(err) {
+		return refusal{err}
+	}
+	return err
+}
 
 // ListHistory implements [offsetstore.HistoryStore], with the group's rows in the table
 // offsetstore_history.
@@ -29,7 +51,8 @@ func (s *Store) ListHistory(ctx context.Context) (pages map[string]int64, err er
 			err := rows.Scan(&page, &size)
 			pages[page] = size + rowOverhead
 			return err
-		}, `SELECT page, length(data) FROM offsetstore_history WHERE group_name = $1`, s.group)
+		}, `SELECT page, length(data) FROM offsetstore_history WHERE group_name = $1 OR group_name = $2 AND page LIKE $3`,
+			s.group, s.groupOfPage(core.FactsPrefix), core.FactsPrefix+"%")
 	})
 	return pages, err
 }
@@ -41,7 +64,7 @@ func (s *Store) ReadHistory(ctx context.Context, page string) (data []byte, err 
 		return eachRow(ctx, tx, func(rows *sql.Rows) error {
 			found = true
 			return rows.Scan(&data)
-		}, `SELECT data FROM offsetstore_history WHERE group_name = $1 AND page = $2`, s.group, page)
+		}, `SELECT data FROM offsetstore_history WHERE group_name = $1 AND page = $2`, s.groupOfPage(page), page)
 	}))
 	if err == nil && !found {
 		err = fmt.Errorf("page %s: %w", page, fs.ErrNotExist)
@@ -67,17 +90,17 @@ func (s *Store) WriteHistory(ctx context.Context, page string, data []byte) erro
 		if err := execAll(ctx, tx, append(s.dialect.impatient(), statements...)); err != nil {
 			return err
 		}
-		_, err = tx.ExecContext(ctx, `DELETE FROM offsetstore_history WHERE group_name = $1 AND page = $2`, s.group, page)
+		_, err = tx.ExecContext(ctx, `DELETE FROM offsetstore_history WHERE group_name = $1 AND page = $2`, s.groupOfPage(page), page)
 		if err == nil && len(data) > 0 {
-			_, err = tx.ExecContext(ctx, `INSERT INTO offsetstore_history (group_name, page, data) VALUES ($1, $2, $3)`, s.group, page, data)
+			_, err = tx.ExecContext(ctx, `INSERT INTO offsetstore_history (group_name, page, data) VALUES ($1, $2, $3)`, s.groupOfPage(page), page, data)
 		}
 		return err
 	})
 	if err != nil && !exists && isRefusal(err) {
 		create := strings.Join(strings.Fields(statements[len(statements)-1]), " ")
-		return fmt.Errorf("%w; have an administrator run this, and grant SELECT, INSERT and DELETE on the table: %s", err, create)
+		return fmt.Errorf("%w; have an administrator run this, and grant SELECT, INSERT and DELETE on the table: %s", refusal{err}, create)
 	}
-	return err
+	return markRefusal(err)
 }
 
 // readHistory calls read unless the table is missing.
@@ -88,7 +111,7 @@ func (s *Store) readHistory(ctx context.Context, read func(*sql.Tx) error) error
 	if exists, err := s.hasTable(ctx, "offsetstore_history"); !exists {
 		return err
 	}
-	return retry(ctx, func() error {
+	return markRefusal(retry(ctx, func() error {
 		tx, err := s.db.BeginTx(ctx, nil)
 		if err != nil {
 			return err
@@ -98,5 +121,5 @@ func (s *Store) readHistory(ctx context.Context, read func(*sql.Tx) error) error
 			return err
 		}
 		return read(tx)
-	})
+	}))
 }

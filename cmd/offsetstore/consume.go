@@ -22,6 +22,8 @@ var policies = map[string]checkpoint.Reset{"earliest": checkpoint.Earliest, "lat
 var flagNames = strings.NewReplacer("OnOutOfRange to Earliest or Latest", "--on-out-of-range to earliest or latest",
 	"OnMissing to Earliest or Latest", "--on-missing to earliest or latest")
 
+var errEnough = errors.New("enough records were printed")
+
 func (a *app) consumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "consume --topic TOPIC",
@@ -49,7 +51,8 @@ moves another consumer's positions.`,
 		if err != nil {
 			return err
 		}
-		ctx, stop := context.WithCancel(ctx)
+		ctx, cancel := context.WithCancelCause(ctx)
+		stop := func() { cancel(errEnough) }
 		defer stop()
 		cfg := franzstore.Config{Topics: *topics, Client: b.opts, StopAtEnd: *exitAtEnd, Checkpoint: checkpoint.Config{
 			Interval: 200 * time.Millisecond, OnMissing: policies[onMissing.value], OnOutOfRange: policies[onOutOfRange.value],
@@ -72,7 +75,7 @@ moves another consumer's positions.`,
 			}
 			return nil
 		})
-		if err != nil {
+		if err != nil && err != errEnough { //nolint:errorlint // a failed last commit is joined to it
 			return errors.New(flagNames.Replace(err.Error()))
 		}
 		return nil

@@ -39,9 +39,6 @@ func kafkagoConfig(cfg config) kafkagostore.Config {
 		Brokers: cfg.seeds(), MaxWait: fetchWait, PartitionWatchInterval: fetchWait,
 		SessionTimeout: cfg.SessionTimeout, HeartbeatInterval: cfg.SessionTimeout / 10,
 	}
-	if cfg.ReadCommitted {
-		reader.IsolationLevel = kafkago.ReadCommitted
-	}
 	reader.Dialer = &kafkago.Dialer{TLS: cfg.TLS}
 	switch l := cfg.Login; l.mechanism {
 	case "PLAIN":
@@ -55,7 +52,7 @@ func kafkagoConfig(cfg config) kafkagostore.Config {
 		cfg.kafkago(&reader)
 	}
 	return kafkagostore.Config{
-		Client: reader, Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
+		Client: reader, Topics: cfg.Topics, ReadUncommitted: cfg.ReadUncommitted, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
 		Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
 		Retry: cfg.Retry, OnFailure: onFailureOf(cfg, kafkagoRecord),

@@ -46,9 +46,6 @@ func (c *scramClient) Begin(user, password, authzID string) error {
 func saramaConfig(cfg config) saramastore.Config {
 	conf := sarama.NewConfig()
 	conf.Consumer.MaxWaitTime = fetchWait
-	if cfg.ReadCommitted {
-		conf.Consumer.IsolationLevel = sarama.ReadCommitted
-	}
 	group := &conf.Consumer.Group
 	if cfg.Cooperative {
 		group.Rebalance.GroupStrategies = []sarama.BalanceStrategy{sarama.NewBalanceStrategyCooperativeSticky()}
@@ -67,7 +64,7 @@ func saramaConfig(cfg config) saramastore.Config {
 		cfg.sarama(conf)
 	}
 	return saramastore.Config{
-		Brokers: cfg.seeds(), Topics: cfg.Topics, Client: conf, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
+		Brokers: cfg.seeds(), Topics: cfg.Topics, ReadUncommitted: cfg.ReadUncommitted, Client: conf, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
 		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
 		Retry: cfg.Retry, OnFailure: onFailureOf(cfg, saramaRecord),

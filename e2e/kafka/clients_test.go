@@ -31,11 +31,11 @@ type record struct {
 }
 
 type config struct {
-	Broker        string
-	Topics        []string
-	Workers       int
-	ReadCommitted bool
-	Checkpoint    checkpoint.Config
+	Broker          string
+	Topics          []string
+	Workers         int
+	ReadUncommitted bool
+	Checkpoint      checkpoint.Config
 
 	Group          string
 	SingleMember   bool
@@ -143,8 +143,8 @@ const fetchWait = 250 * time.Millisecond
 
 func franzOptions(cfg config) []kgo.Opt {
 	opts := []kgo.Opt{kgo.SeedBrokers(cfg.seeds()...), kgo.FetchMaxWait(fetchWait)}
-	if cfg.ReadCommitted {
-		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	if cfg.ReadUncommitted {
+		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadUncommitted()))
 	}
 	if cfg.TLS != nil {
 		opts = append(opts, kgo.DialTLSConfig(cfg.TLS))

@@ -54,11 +54,10 @@ func (job deadLetterJob) franz(s *scene) func(context.Context) error {
 
 func (job deadLetterJob) sarama(s *scene) func(context.Context) error {
 	conf := sarama.NewConfig()
-	conf.Producer.Return.Successes = true
 	if job.noAcks {
 		conf.Producer.RequiredAcks = sarama.NoResponse
 	}
-	producer, err := sarama.NewSyncProducer(s.cfg.seeds(), conf)
+	producer, err := sarama.NewClient(s.cfg.seeds(), conf)
 	require.NoError(s, err)
 	s.Cleanup(func() { assert.NoError(s, producer.Close()) })
 	cfg := saramaConfig(s.cfg)

@@ -194,7 +194,7 @@ func TestReadCommittedHidesAbortedRecordsAndPassesMarkers(t *testing.T) {
 		s.broker.Begin("a", kafkatest.Records(s.topic, 0, 3)...)(kgo.TryCommit) // 0 to 2, marker 3
 		s.broker.Begin("b", kafkatest.Records(s.topic, 0, 3)...)(kgo.TryAbort)  // 4 to 6, marker 7
 		end := s.broker.Begin("c", kafkatest.Records(s.topic, 0, 2)...)         // 8 and 9, marker 10
-		s.cfg.ReadCommitted, s.cfg.Checkpoint.AtMostOnce = true, atMostOnce
+		s.cfg.Checkpoint.AtMostOnce = atMostOnce
 
 		r := s.start(nil)
 		r.untilHandled(3)
@@ -212,7 +212,7 @@ func TestOffsetInsideAnOpenTransactionIsKept(t *testing.T) {
 		s.broker.Create(s.topic, 1)
 		end := s.broker.Begin("a", kafkatest.Records(s.topic, 0, 5)...)
 		require.NoError(s, s.store.Save(s.topic, 0, 3))
-		s.cfg.ReadCommitted, s.cfg.Checkpoint.AtMostOnce = true, atMostOnce
+		s.cfg.Checkpoint.AtMostOnce = atMostOnce
 		r := s.start(nil)
 		r.until("the position is checked", func() bool { return s.storedTopicID() != "" })
 		end(kgo.TryCommit)

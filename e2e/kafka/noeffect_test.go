@@ -57,7 +57,7 @@ func TestOptionsWithNoEffectGetOneWarning(t *testing.T) {
 
 func TestOptionsWithAnEffectGetNoWarning(t *testing.T) {
 	eachCase(t, directAndInAGroup, func(s *scene, inGroup bool) {
-		s.cfg.ReadCommitted, s.cfg.SessionTimeout = true, 10*time.Second
+		s.cfg.ReadUncommitted, s.cfg.SessionTimeout = true, 10*time.Second
 		assert.NotContains(s, logOfAWholeRead(s, inGroup), noEffectWarning)
 	})
 }

@@ -122,7 +122,6 @@ var gappedLogs = map[string]func(*scene) []int64{
 	},
 	"transactional": func(s *scene) []int64 {
 		s.broker.Create(s.topic, 1)
-		s.cfg.ReadCommitted = true
 		s.broker.Begin("a", kafkatest.Records(s.topic, 0, 15)...)(kgo.TryCommit) // 0 to 14, marker 15
 		s.broker.Begin("b", kafkatest.Records(s.topic, 0, 3)...)(kgo.TryAbort)   // 16 to 18, marker 19
 		s.broker.Fill(s.topic, 0, 20)

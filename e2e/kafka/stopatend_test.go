@@ -26,7 +26,7 @@ func TestStopAtEndHandlesWhatTheLogHeldAtTheStartAndNoMore(t *testing.T) {
 		s.broker.Begin("b", kafkatest.Records(s.topic, aborted, 3)...)(kgo.TryAbort)
 		end := s.broker.Begin("c", kafkatest.Records(s.topic, open, 3)...)
 		s.broker.Trim(s.topic, trimmed, 3)
-		s.cfg.StopAtEnd, s.cfg.ReadCommitted, s.cfg.BatchWait, s.cfg.Checkpoint.Interval = true, true, forever, never
+		s.cfg.StopAtEnd, s.cfg.BatchWait, s.cfg.Checkpoint.Interval = true, forever, never
 		check := func(r *run) {
 			s.Helper()
 			require.NoError(s, r.wait())

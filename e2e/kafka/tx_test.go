@@ -70,7 +70,6 @@ func TestTransactionsPassMarkersAndAbortedRecords(t *testing.T) {
 		s.useSQLite()
 		s.broker.Begin("a", kafkatest.Records(s.topic, 0, 3)...)(kgo.TryCommit) // 0 to 2, marker 3
 		s.broker.Begin("b", kafkatest.Records(s.topic, 0, 3)...)(kgo.TryAbort)  // 4 to 6, marker 7
-		s.cfg.ReadCommitted = true
 		r := s.startTx(nil)
 		r.untilStored(8)
 		s.broker.Fill(s.topic, 0, 2)

@@ -107,7 +107,8 @@ func (m *member) config() franzstore.Config {
 		cfg.Checkpoint.OnOutOfRange = checkpoint.Earliest
 	}
 	if p.Group != "" {
-		cfg.Client = append(cfg.Client, kgo.SessionTimeout(session), kgo.HeartbeatInterval(time.Second), kgo.RebalanceTimeout(5*session))
+		cfg.Client = append(cfg.Client, kgo.SessionTimeout(session), kgo.HeartbeatInterval(time.Second), kgo.RebalanceTimeout(2*longestFault),
+			kgo.RequestTimeoutOverhead(2*time.Minute)) // kfake starts a rebalance's time afresh with each join that is repeated
 		switch p.Protocol {
 		case "eager":
 			cfg.Client = append(cfg.Client, kgo.Balancers(kgo.RangeBalancer()))
@@ -160,6 +161,7 @@ func (m *member) handle(ctx context.Context, records ...*kgo.Record) error {
 
 // try takes its time, and fails in the ways that the plan has a cure for.
 func (m *member) try(ctx context.Context, records []*kgo.Record) (err error) {
+	m.w.tries.Add(1)
 	select {
 	case <-time.After(rand.N(m.w.Slowest)):
 	case <-ctx.Done():

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -43,6 +44,7 @@ type world struct {
 	cluster *cluster
 	store   *store
 	slots   []*slot
+	tries   atomic.Int64 // calls of any handler
 }
 
 func simulate(t *testing.T, seed uint64) {
@@ -96,7 +98,8 @@ func (w *world) recover() {
 	}
 	for deadline := time.Now().Add(recovery); time.Now().Before(deadline); time.Sleep(time.Second) {
 		if w.isAtRest() {
-			if time.Sleep(calm); w.isAtRest() {
+			tries := w.tries.Load() // at most once, the handlers come after the position
+			if time.Sleep(calm); w.isAtRest() && w.tries.Load() == tries {
 				break
 			}
 		}

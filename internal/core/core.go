@@ -1,5 +1,5 @@
 // Package core is the vocabulary that the root module's packages share: the errors,
-// the partition key, batches of positions, and waiting.
+// the partition key, batches of positions, a consumer's locks, and waiting.
 //
 // It cannot import package offsetstore, so it takes that one's types as parameters.
 package core
@@ -19,6 +19,10 @@ var (
 	ErrBroken   = errors.New("store must be opened again")
 	ErrFenced   = errors.New("fenced: the claim on this partition has ended")
 )
+
+// FactsPrefix begins the names of package facts' pages. Our stores keep those apart from
+// the history's, so that starting the history afresh leaves them alone.
+const FactsPrefix = "facts"
 
 // Key names a partition.
 type Key struct {

@@ -103,3 +103,16 @@ func uninterrupted(call func() (int, error)) (int, error) {
 func stagingLock(dir string) *flock.Flock {
 	return flock.New(dir, flock.SetFlag(dirFlags), flock.SetPermissions(fs.ModeSymlink))
 }
+
+// lockByte does not wait, and reports whether the byte was free.
+func lockByte(file *os.File, at int64) (free bool, _ error) {
+	err := unix.FcntlFlock(file.Fd(), setLock, &unix.Flock_t{Type: unix.F_WRLCK, Start: at, Len: 1})
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func unlockByte(file *os.File, at int64) error {
+	return unix.FcntlFlock(file.Fd(), setLock, &unix.Flock_t{Type: unix.F_UNLCK, Start: at, Len: 1})
+}

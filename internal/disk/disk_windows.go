@@ -128,3 +128,20 @@ func readEntry(dir *os.File, entry fs.DirEntry, buf []byte) ([]byte, error) {
 func stagingLock(dir string) *flock.Flock {
 	return flock.New(filepath.Join(dir, "@lock"), flock.SetPermissions(0o666))
 }
+
+// lockByte does not wait, and reports whether the byte was free.
+func lockByte(file *os.File, at int64) (free bool, _ error) {
+	err := windows.LockFileEx(windows.Handle(file.Fd()), windows.LOCKFILE_EXCLUSIVE_LOCK|windows.LOCKFILE_FAIL_IMMEDIATELY, 0, 1, 0, overlappedAt(at))
+	if errors.Is(err, windows.ERROR_LOCK_VIOLATION) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func unlockByte(file *os.File, at int64) error {
+	return windows.UnlockFileEx(windows.Handle(file.Fd()), 0, 1, 0, overlappedAt(at))
+}
+
+func overlappedAt(at int64) *windows.Overlapped {
+	return &windows.Overlapped{Offset: uint32(at), OffsetHigh: uint32(at >> 32)}
+}

@@ -67,15 +67,21 @@ func (t *Tree) File(topic string, partition int32) string {
 	return filepath.Join(t.dir.Path, topic, offsetfile.Name(partition))
 }
 
-// Close releases the directory and its lock.
-func (t *Tree) Close() error { return t.dir.Close() }
+// Close releases the directory and its locks.
+func (t *Tree) Close() error {
+	t.releaseHolds()
+	return t.dir.Close()
+}
 
 // readLimit is enough to tell that a file is too large.
 const readLimit = offsetfile.MaxSize + 1
 
 // Read returns the content of a partition's file. Only true absence is neither
-// found nor an error.
+// found nor an error. For a consumer it first locks the partition; see [Tree.Hold].
 func (t *Tree) Read(ctx context.Context, topic string, partition int32) (data []byte, found bool, err error) {
+	if err := t.Hold(ctx, core.Key{Topic: topic, Partition: partition}); err != nil {
+		return nil, false, err
+	}
 	if err := t.slots.Acquire(ctx, 1); err != nil {
 		return nil, false, err
 	}

@@ -74,7 +74,9 @@ type record struct {
 	tried    bool   // a try has failed
 	effects  int    // how often it took effect, less the replays that an operator asked for
 	takenBy  string // the member that last saved past it
-	doneBy   string // the member that handled it, if no operator has moved the position since
+	// These count only since an operator last moved the position.
+	taken  bool
+	doneBy string
 }
 
 func (c *checker) log(log Log) *logState {
@@ -159,10 +161,12 @@ func (c *checker) deliver(l *logState, e Event) {
 	if c.semantics != AtMostOnce && r.before != nil && !r.before.released {
 		c.breach(ErrOrder, fmt.Sprintf("%v before %d", e, r.before.offset))
 	}
-	if c.semantics == AtMostOnce && r.owed && r.takenBy == e.Member && r.after != nil && r.after.doneBy == e.Member {
+	if c.semantics == AtMostOnce && r.taken && r.takenBy == e.Member && r.after != nil && r.after.doneBy == e.Member {
 		c.breach(ErrOrder, fmt.Sprintf("%v after %d", e, r.after.offset))
 	}
-	r.owed, r.released, r.doneBy = false, true, e.Member
+	if r.owed, r.released = false, true; r.taken {
+		r.doneBy = e.Member
+	}
 }
 
 func (c *checker) store(l *logState, e Event) {
@@ -177,7 +181,7 @@ func (c *checker) store(l *logState, e Event) {
 		c.breach(ErrWentBack, fmt.Sprintf("%v after %d", e, l.position))
 	}
 	for _, r := range l.between(l.position, e.Offset) {
-		if r.takenBy = e.Member; r.owed && c.semantics != AtMostOnce {
+		if r.taken, r.takenBy = true, e.Member; r.owed && c.semantics != AtMostOnce {
 			c.breach(ErrSkipped, fmt.Sprintf("%v, past %d", e, r.offset))
 		}
 	}
@@ -194,7 +198,7 @@ func (l *logState) move(to int64) {
 		r.effects--
 	}
 	for _, r := range l.records {
-		r.doneBy = ""
+		r.taken, r.doneBy = false, ""
 	}
 	l.position, l.started = to, true
 }

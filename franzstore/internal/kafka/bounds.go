@@ -19,8 +19,8 @@ import (
 // leader is the questions to one broker about its partitions, so that a slow broker
 // holds up no other's.
 type leader struct {
-	broker                    *kgo.Broker
-	extents, readable, epochs batcher[question, answer]
+	broker          *kgo.Broker
+	extents, epochs batcher[question, answer]
 }
 
 // question names the leader's epoch, which one that is deposed, or has yet to take
@@ -32,8 +32,8 @@ type question struct {
 }
 
 type answer struct {
-	start, end int64
-	err        error
+	start, end, unstable int64
+	err                  error
 }
 
 // ErrNoResult is the error of something that was asked about.
@@ -45,8 +45,7 @@ func (c *Cluster) leader(broker int32) *leader {
 	l := c.leaders[broker]
 	if l == nil {
 		l = &leader{broker: c.client.Broker(int(broker))}
-		l.extents.life, l.extents.send = c.client.Context(), extents{l, 0}.list
-		l.readable.life, l.readable.send = c.client.Context(), extents{l, isolationOf(c.client)}.list
+		l.extents.life, l.extents.send = c.client.Context(), extents{l, isolationOf(c.client)}.list
 		l.epochs.life, l.epochs.send = c.client.Context(), l.listEpochEnds
 		c.leaders[broker] = l
 	}
@@ -67,27 +66,20 @@ func (c *Cluster) askLeader(ctx context.Context, b *batcher[question, answer], q
 
 // Bounds implements loop.Cluster.
 func (c *Cluster) Bounds(ctx context.Context, key loop.Key) (checkpoint.Bounds, error) {
-	return c.bounds(ctx, key, func(l *leader) *batcher[question, answer] { return &l.extents })
-}
-
-// Readable implements loop.Cluster.
-func (c *Cluster) Readable(ctx context.Context, key loop.Key) (checkpoint.Bounds, error) {
-	return c.bounds(ctx, key, func(l *leader) *batcher[question, answer] { return &l.readable })
-}
-
-func (c *Cluster) bounds(ctx context.Context, key loop.Key, asking func(*leader) *batcher[question, answer]) (checkpoint.Bounds, error) {
 	topic, at, err := c.locate(ctx, key)
 	if err != nil {
 		return checkpoint.Bounds{}, err
 	}
-	a, err := c.askLeader(ctx, asking(c.leader(at.broker)), question{Key: key, leaderEpoch: at.epoch})
+	a, err := c.askLeader(ctx, &c.leader(at.broker).extents, question{Key: key, leaderEpoch: at.epoch})
 	if err != nil {
 		return checkpoint.Bounds{}, fmt.Errorf("broker %d: %w", at.broker, err)
 	}
 	if a.end == math.MaxInt64 {
 		c.refusal.Store(new(time.Now()))
 	}
-	return checkpoint.Bounds{Start: a.start, End: a.end, TopicID: topic.idText, Epochs: epochs{c, key, at}}, nil
+	return checkpoint.Bounds{
+		Start: a.start, End: a.end, Unstable: a.unstable, TopicID: topic.idText, Partitions: int32(len(topic.leaders)), Epochs: epochs{c, key, at},
+	}, nil
 }
 
 // endWasRefused looks back as far as a partition may take from its bounds to its Add.
@@ -96,38 +88,45 @@ func (c *Cluster) endWasRefused() bool {
 	return at != nil && time.Since(*at) < time.Minute
 }
 
-// extents asks a leader where logs start and end. At isolation level 0 the end is the
-// high watermark, and does not stop at an open transaction.
+// extents asks a leader where logs start and end and, for a reader of committed records,
+// how far they are stable.
 type extents struct {
 	*leader
 	isolation int8
 }
 
-// list asks for the starts first, so that no start is past its end.
+// list asks in the order of the offsets, so that none is past the next.
 func (l extents) list(ctx context.Context, questions []question) (map[question]answer, error) {
 	const earliest, latest = -2, -1
 	questions = oneForEachPartition(questions)
-	starts, err := l.listOffsets(ctx, questions, earliest)
+	starts, err := l.listOffsets(ctx, questions, earliest, 0)
 	if err != nil {
 		return nil, err
 	}
-	ends, err := l.listOffsets(ctx, questions, latest)
+	stables, err := l.listOffsets(ctx, questions, latest, l.isolation)
+	ends := stables
+	if err == nil && l.isolation != 0 {
+		ends, err = l.listOffsets(ctx, questions, latest, 0)
+	}
 	if err != nil {
 		return nil, err
 	}
 	answers := make(map[question]answer, len(questions))
 	for _, q := range questions {
-		start, end := starts[q.Key], ends[q.Key]
-		if start == nil || end == nil {
+		start, stable, end := starts[q.Key], stables[q.Key], ends[q.Key]
+		if start == nil || stable == nil || end == nil {
 			continue
 		}
-		a := answer{start.Offset, end.Offset, kerr.ErrorForCode(cmp.Or(start.ErrorCode, end.ErrorCode))}
+		a := answer{start: start.Offset, end: end.Offset, err: kerr.ErrorForCode(cmp.Or(start.ErrorCode, stable.ErrorCode, end.ErrorCode))}
+		switch {
 		// A new leader, or one under min ISR, will not tell the end. It serves the backlog.
-		if start.ErrorCode == 0 && errors.Is(a.err, kerr.OffsetNotAvailable) {
+		case start.ErrorCode == 0 && errors.Is(a.err, kerr.OffsetNotAvailable):
 			a.end, a.err = math.MaxInt64, nil
-		}
-		if a.err == nil && (a.start < 0 || a.end < a.start) {
+		case a.err != nil:
+		case a.start < 0 || a.end < a.start:
 			a.err = fmt.Errorf("it says that the log runs from %d to %d", a.start, a.end)
+		default:
+			a.unstable = max(0, a.end-max(a.start, stable.Offset))
 		}
 		answers[q] = a
 	}
@@ -147,7 +146,7 @@ func oneForEachPartition(questions []question) (unique []question) {
 	return unique
 }
 
-func (l extents) listOffsets(ctx context.Context, questions []question, timestamp int64) (map[loop.Key]*kmsg.ListOffsetsResponseTopicPartition, error) {
+func (l extents) listOffsets(ctx context.Context, questions []question, timestamp int64, isolation int8) (map[loop.Key]*kmsg.ListOffsetsResponseTopicPartition, error) {
 	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
 	for _, q := range questions {
 		p := kmsg.NewListOffsetsRequestTopicPartition()
@@ -155,7 +154,7 @@ func (l extents) listOffsets(ctx context.Context, questions []question, timestam
 		byTopic[q.Topic] = append(byTopic[q.Topic], p)
 	}
 	req := kmsg.NewPtrListOffsetsRequest()
-	req.IsolationLevel = l.isolation
+	req.IsolationLevel = isolation
 	for topic, partitions := range byTopic {
 		req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: partitions})
 	}
@@ -181,6 +180,9 @@ type epochs struct {
 
 // EndOf implements checkpoint.Bounds.Epochs.
 func (e epochs) EndOf(ctx context.Context, epoch int32) (int64, error) {
+	if epoch > e.at.epoch && e.at.epoch >= 0 {
+		return 0, checkpoint.ErrOutOfRange
+	}
 	if epoch >= e.at.epoch {
 		return -1, nil // no leader has followed it
 	}
@@ -216,30 +218,4 @@ func (l *leader) listEpochEnds(ctx context.Context, questions []question) (map[q
 		}
 	}
 	return answers, nil
-}
-
-// Gap implements loop.Cluster, with a small fetch that the client decodes.
-func (c *Cluster) Gap(ctx context.Context, key loop.Key, topicID string, next int64) (int64, error) {
-	topic, at, err := c.locate(ctx, key)
-	if err != nil || topic.idText != topicID {
-		return 0, cmp.Or(err, loop.ErrOtherTopic)
-	}
-	p := kmsg.NewFetchRequestTopicPartition()
-	p.Partition, p.CurrentLeaderEpoch, p.FetchOffset, p.PartitionMaxBytes = key.Partition, at.epoch, next, 16<<10
-	req := kmsg.NewPtrFetchRequest()
-	req.ReplicaID, req.SessionEpoch, req.MaxBytes = -1, -1, p.PartitionMaxBytes
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: key.Topic, TopicID: topic.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
-	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: next, Topic: key.Topic, Partition: key.Partition}
-	if req.IsolationLevel = isolationOf(c.client); req.IsolationLevel != 0 {
-		opts.IsolationLevel = kgo.ReadCommitted()
-	}
-	resp, err := req.RequestWith(ctx, c.client.Broker(int(at.broker)))
-	if err != nil || len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
-		return 0, cmp.Or(err, ErrNoResult)
-	}
-	got, after := kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
-	if got.Err != nil || len(got.Records) > 0 {
-		return next, got.Err
-	}
-	return after, nil
 }

@@ -109,3 +109,54 @@ func FailAll(positions []offsetstore.Position, err error) error {
 	}
 	return fmt.Errorf("offsetstore: save %d positions: %w", len(positions), err)
 }
+
+// Committed implements loop.Cluster. It fails while a transaction is about to change an offset.
+func (c *Cluster) Committed(ctx context.Context, group string) ([]offsetstore.Position, error) {
+	positions, failures, err := c.FetchOffsets(ctx, group, nil, true)
+	// A topic that was just deleted, or may not be read, is none of ours.
+	failures = slices.DeleteFunc(failures, func(err error) bool {
+		return errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.TopicAuthorizationFailed)
+	})
+	return positions, classify(cmp.Or(err, cmp.Or(failures...)))
+}
+
+// FetchOffsets returns a group's offsets as Kafka has them, for nil topics all. stable
+// makes one that a transaction is about to change a failure.
+func (c *Cluster) FetchOffsets(ctx context.Context, name string, topics []kmsg.OffsetFetchRequestGroupTopic, stable bool) (positions []offsetstore.Position, failures []error, err error) {
+	group := kmsg.NewOffsetFetchRequestGroup()
+	group.Group, group.Topics = name, topics
+	req := kmsg.NewPtrOffsetFetchRequest()
+	req.Groups, req.RequireStable = append(req.Groups, group), stable
+	resp, err := req.RequestWith(ctx, c.client)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(resp.Groups) != 1 {
+		return nil, nil, cmp.Or(kerr.ErrorForCode(resp.ErrorCode), ErrNoResult)
+	}
+	switch err := kerr.ErrorForCode(resp.Groups[0].ErrorCode); {
+	case errors.Is(err, kerr.GroupIDNotFound):
+		return nil, nil, nil
+	case err != nil:
+		return nil, nil, err
+	case topics != nil && len(resp.Groups[0].Topics) == 0:
+		return nil, nil, ErrNoResult
+	}
+	for _, t := range resp.Groups[0].Topics {
+		for _, p := range t.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				failures = append(failures, loop.Key{Topic: t.Topic, Partition: p.Partition}.Wrap("load", err))
+			} else if p.Offset >= 0 {
+				position := offsetstore.Position{Topic: t.Topic, Partition: p.Partition, Offset: p.Offset}
+				if p.Metadata != nil {
+					position.Metadata = *p.Metadata
+				}
+				if p.LeaderEpoch >= 0 && p.Offset > 0 {
+					position.Epoch = offsetstore.Epoch{Number: p.LeaderEpoch, Offset: p.Offset}
+				}
+				positions = append(positions, position)
+			}
+		}
+	}
+	return positions, failures, nil
+}

@@ -182,7 +182,7 @@ func (c *Cluster) askTwice(ctx context.Context, names []string) (answers []reply
 		case r := <-results:
 			awaited--
 			switch {
-			case isFatal(r.err):
+			case checkpoint.IsPermanent(r.err):
 				return nil, r.err
 			case r.err != nil:
 				failure = cmp.Or(failure, r.err)
@@ -269,10 +269,10 @@ func (c *Cluster) askBroker(broker int32, names []string) reply {
 		switch err := classify(kerr.ErrorForCode(t.ErrorCode)); {
 		case t.Topic == nil:
 		case slices.Equal(names, allTopics):
-			if !t.IsInternal && !isFatal(err) {
+			if !t.IsInternal && !checkpoint.IsPermanent(err) {
 				listed = append(listed, *t.Topic)
 			}
-		case isFatal(err):
+		case checkpoint.IsPermanent(err):
 			return reply{broker: broker, err: fmt.Errorf("topic %q: %w", *t.Topic, err)}
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
 			layouts[*t.Topic] = layout{}
@@ -302,19 +302,17 @@ func metadataRequest(names []string) *kmsg.MetadataRequest {
 
 // classify marks the errors that waiting will not cure.
 func classify(err error) error {
-	if err == nil || isFatal(err) {
+	if err == nil || checkpoint.IsPermanent(err) {
 		return err
 	}
 	for _, refusal := range []error{
 		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
 		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState, kerr.InvalidTopicException,
-		kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout, kerr.InvalidGroupID, kerr.FencedInstanceID,
+		kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout, kerr.InvalidGroupID, kerr.FencedInstanceID, kgo.ErrClientClosed,
 	} {
 		if errors.Is(err, refusal) {
-			return loop.Fatal{Err: err}
+			return checkpoint.Permanent(err)
 		}
 	}
 	return err
 }
-
-func isFatal(err error) bool { return errors.As(err, new(loop.Fatal)) }

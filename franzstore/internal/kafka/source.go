@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
 )
 
@@ -28,6 +29,7 @@ const defaultFetchWait = 500 * time.Millisecond
 
 // defaults come before the caller's options, which may replace them.
 var defaults = []kgo.Opt{
+	kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 	kgo.FetchMaxWait(defaultFetchWait),
 	// A response is decoded whole, into several times its size.
 	kgo.FetchMaxBytes(8 << 20),
@@ -116,9 +118,6 @@ func origin(opt kgo.Opt) string {
 	return fmt.Sprint(file, ":", line)
 }
 
-// Client returns the client that fetches.
-func (s *Source) Client() *kgo.Client { return s.Cluster.client }
-
 // Topics is the loop's first question, and so the one that meets a bad login.
 func (s *Source) Topics(ctx context.Context, names []string) (topics map[string]loop.Topic, err error) {
 	err = s.logins.during(ctx, func(ctx context.Context) error { topics, err = s.Cluster.Topics(ctx, names); return err })
@@ -138,7 +137,7 @@ func (w *loginWatch) during(ctx context.Context, ask func(context.Context) error
 	defer context.AfterFunc(w.refused, refuse)()
 	err := ask(ctx)
 	if err != nil && w.refused.Err() != nil {
-		return loop.Fatal{Err: fmt.Errorf("%w (the broker hangs up on the login)", kerr.SaslAuthenticationFailed)}
+		return checkpoint.Permanent(fmt.Errorf("%w (the broker hangs up on the login)", kerr.SaslAuthenticationFailed))
 	}
 	return err
 }

@@ -293,7 +293,7 @@ func (m *batches) work(t *batchTurn, b *batch) {
 	defer func() { m.finish(t, b, err) }()
 	if m.saveAhead {
 		if failure := save(t, b); failure != nil {
-			err = storeError{failure}
+			err = checkpoint.StoreError{Err: failure}
 			return
 		}
 	}
@@ -328,12 +328,15 @@ func advancePast(items []item) error {
 
 // save stores the positions after a batch in one commit, for at-most-once.
 func save(t *batchTurn, b *batch) error {
+	if err := t.admitting.Err(); err != nil {
+		return err
+	}
 	for _, s := range b.shares {
 		s.run.advance(s.end)
 	}
 	_ = t.l.cp.Commit(t.admitting) // its error may be another partition's, so each is asked
 	for _, s := range b.shares {
-		if err := s.run.save(t.admitting, s.end); err != nil {
+		if err := s.run.part.Commit(t.admitting); err != nil {
 			return err
 		}
 	}
@@ -350,7 +353,7 @@ func (m *batches) finish(t *batchTurn, b *batch, err error) {
 		if m.saveAhead {
 			giveBack(t, b, err)
 		}
-		if !errors.As(err, new(storeError)) {
+		if !errors.As(err, new(checkpoint.StoreError)) {
 			err = errRedeliver
 		}
 		for _, s := range b.shares {
@@ -380,7 +383,7 @@ func giveBack(t *batchTurn, b *batch, err error) {
 	if !errors.Is(err, errPutOff) && len(t.current) > 0 {
 		rest = rest[len(t.current):]
 		if !t.isFailure(err) {
-			t.l.fail(fmt.Errorf("offsetstore: handle: %w: a revoke or a stop cut a batch short (%s)", checkpoint.ErrRecordsLost, t.l.listExtents(extentsOf(t.current))))
+			t.l.fail(fmt.Errorf("offsetstore: handle: %w: a revoke or a stop cut a batch short (%s)", checkpoint.ErrRecordsLost, listExtents(extentsOf(t.current))))
 		}
 	}
 	given := map[*run]bool{}

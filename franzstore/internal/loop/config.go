@@ -28,9 +28,6 @@ type Config struct {
 	OnFailure    func(ctx context.Context, r *kgo.Record, err error) error
 	StopAtEnd    bool
 	DrainTimeout time.Duration
-
-	// KafkaOffsets lists Group's own offsets, for a warning. It may be nil.
-	KafkaOffsets func(context.Context) ([]offsetstore.Position, error)
 }
 
 // Check reports a mistake in the configuration, before any client is made.

@@ -147,7 +147,7 @@ func (m atMostOnce) saveAndHandle(r *run, chunk []*kgo.Record) error {
 		return m.handlers.submit(r, chunk, noTicket)
 	})
 	if !saved {
-		return storeError{err}
+		return checkpoint.StoreError{Err: err}
 	}
 	return cmp.Or(err, r.partition.untilRevoked.Err())
 }

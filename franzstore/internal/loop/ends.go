@@ -7,14 +7,17 @@ import (
 	"maps"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
-// ends is where the logs ended at the start, for StopAtEnd.
+// ends is where the logs ended at the start, for StopAtEnd. That is past any open
+// transaction, which is therefore waited for.
 type ends struct {
 	changed chan struct{}
+	reached atomic.Bool // all are met
 
 	mu     sync.Mutex
 	topics map[string][]*end // by partition
@@ -63,8 +66,8 @@ func (l *loop) takeEnds(answer map[string]Topic) {
 }
 
 func (l *loop) askForEnd(key Key, at *end) {
-	for pause := (Backoff{}); ; {
-		bounds, err := l.src.Readable(l.ctx, key)
+	for began, pause := time.Now(), (checkpoint.Backoff{}); ; {
+		bounds, err := l.src.Bounds(l.ctx, key)
 		if err == nil && bounds.End == math.MaxInt64 {
 			err = errors.New("its leader cannot tell yet")
 		}
@@ -73,9 +76,9 @@ func (l *loop) askForEnd(key Key, at *end) {
 			at.offset, at.topicID = bounds.End, bounds.TopicID
 			close(at.known)
 			return
-		case IsPermanent(err):
+		case checkpoint.IsPermanent(err):
 			l.fail(key.Wrap("find the end of", err))
-		case pause.Last == longestPause && l.ctx.Err() == nil:
+		case time.Since(began) > settleTime && l.ctx.Err() == nil:
 			l.log.warn("StopAtEnd needs the end of a partition; still asking", key.Topic, fmt.Errorf("partition %d: %w", key.Partition, err))
 		}
 		if !pause.Sleep(l.ctx) {
@@ -137,15 +140,18 @@ func (e *ends) areMet(topics []string) bool {
 
 // stopAtEnd stops the loop once every partition has met its end, whichever member has it.
 func (l *loop) stopAtEnd() {
-	if l.topics.awaitAnswer(l.ctx) != nil {
+	if !l.awaitSubscription(l.ctx) {
 		return
 	}
-	if l.cfg.Group != "" && l.store.claimer != nil {
+	if l.cfg.Group != "" && l.shared {
 		l.tasks.Go(l.watchOtherMembers)
 	}
-	for l.ctx.Err() == nil && !l.ends.areMet(l.topics.wanted()) {
-		awaitSignal(l.ctx, l.ends.changed, time.Time{})
+	for !l.ends.areMet(l.topics.wanted()) {
+		if awaitSignal(l.ctx, l.ends.changed, time.Time{}); l.ctx.Err() != nil {
+			return
+		}
 	}
+	l.ends.reached.Store(true)
 	l.stop()
 }
 
@@ -235,8 +241,8 @@ func (r *run) restAtEnd() error {
 	if err := r.flush(); err != nil {
 		return err
 	}
-	if err := r.save(r.ctx, r.next); err != nil {
-		return storeError{err}
+	if err := r.part.Commit(r.ctx); err != nil {
+		return checkpoint.StoreError{Err: err}
 	}
 	r.l.ends.met(r.Key)
 	<-r.ctx.Done()

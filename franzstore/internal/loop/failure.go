@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 // failure is a handler's error, and the records that it had. It becomes a message
@@ -44,7 +46,7 @@ func (f *failure) isOneRecord() bool {
 // it in their own ways, and the record's next owner will meet a real one again.
 func (t *turn) isFailure(err error) bool {
 	switch cfg := &t.l.cfg; {
-	case err == nil, errors.Is(err, errPutOff), errors.As(err, new(storeError)):
+	case err == nil, errors.Is(err, errPutOff), errors.As(err, new(checkpoint.StoreError)):
 		return false
 	case t.handlers.Err() == nil, errors.As(err, new(crash)):
 		return true
@@ -92,13 +94,13 @@ func (l *loop) handlerFailed(f *failure) {
 
 // explain says "offset N:" only where moving the position on by one skips just that
 // record, or under at-most-once, where it says that there is nothing to skip.
-func (l *loop) explain(f *failure) error {
+func (f *failure) explain() error {
 	at := f.extents[0]
-	stored := l.store.position(at.run.Key).Offset
+	stored := at.run.part.Stored().Offset
 	var err error
 	switch {
 	case len(f.extents) > 1:
-		return fmt.Errorf("offsetstore: handle: a batch failed, and any of its records may be the cause (%s): %w", l.listExtents(f.extents), f.cause)
+		return fmt.Errorf("offsetstore: handle: a batch failed, and any of its records may be the cause (%s): %w", listExtents(f.extents), f.cause)
 	case !f.isOneRecord() && stored > at.first:
 		err = fmt.Errorf("the batch of offsets %d to %d failed, and will not come again; the stored offset is %d: %w", at.first, at.last, stored, f.cause)
 	case !f.isOneRecord():
@@ -113,11 +115,11 @@ func (l *loop) explain(f *failure) error {
 	return at.run.Wrap("handle", err)
 }
 
-func (l *loop) listExtents(extents []extent) string {
+func listExtents(extents []extent) string {
 	const most = 32
 	var list []string
 	for _, e := range extents[:min(most, len(extents))] {
-		list = append(list, fmt.Sprintf("%s/%d offsets %d to %d, stored offset %d", e.run.Topic, e.run.Partition, e.first, e.last, l.store.position(e.run.Key).Offset))
+		list = append(list, fmt.Sprintf("%s/%d offsets %d to %d, stored offset %d", e.run.Topic, e.run.Partition, e.first, e.last, e.run.part.Stored().Offset))
 	}
 	if len(extents) > most {
 		list = append(list, fmt.Sprintf("%d more partitions", len(extents)-most))

@@ -85,11 +85,11 @@ func (f *fakeSource) Bounds(_ context.Context, key Key) (checkpoint.Bounds, erro
 		return checkpoint.Bounds{}, context.DeadlineExceeded
 	}
 	log := f.logs[key.Partition]
-	return checkpoint.Bounds{End: int64(len(log)), TopicID: f.id, Epochs: fakeEpochs(log)}, nil
+	return checkpoint.Bounds{End: int64(len(log)), TopicID: f.id, Partitions: int32(len(f.logs)), Epochs: fakeEpochs(log)}, nil
 }
 
-func (f *fakeSource) Readable(ctx context.Context, key Key) (checkpoint.Bounds, error) {
-	return f.Bounds(ctx, key)
+func (f *fakeSource) Committed(context.Context, string) ([]offsetstore.Position, error) {
+	return nil, nil
 }
 
 func (f *fakeSource) TopicNames(context.Context) ([]string, error) {

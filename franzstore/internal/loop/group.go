@@ -3,31 +3,23 @@ package loop
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
-// join makes the loop a member of its group, once the cluster has answered.
+// join makes the loop a member of its group.
 func (l *loop) join() (leave func()) {
-	if l.topics.awaitAnswer(l.ctx) != nil {
-		return func() {}
-	}
-	l.warnOfKafkaOffsets()
-	if l.needsAnchors() {
-		l.tasks.Go(l.keepAnchors)
-		l.awaitAnchors()
-	}
 	topics := l.topics.wanted()
 	leave, err := l.src.Join(l.cfg.Group, topics, member{l})
 	if err != nil {
 		l.fail(fmt.Errorf("join group %q: %w", l.cfg.Group, err))
 		return func() {}
 	}
-	if l.store.claimer != nil {
+	if l.shared {
 		l.tasks.Go(l.audit)
 	}
 	if l.cfg.TopicPattern != nil {
@@ -36,58 +28,12 @@ func (l *loop) join() (leave func()) {
 	return leave
 }
 
-// warnOfKafkaOffsets is for a group that has kept its positions in Kafka so far. It
-// comes before the join, while the store still shows what is missing.
-func (l *loop) warnOfKafkaOffsets() {
-	if l.cfg.KafkaOffsets == nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(l.ctx, grace)
-	defer cancel()
-	inKafka, _ := l.cfg.KafkaOffsets(ctx) // the join meets the same errors
-	if len(inKafka) == 0 {
-		return
-	}
-	stored := map[Key]bool{}
-	listed, _ := l.store.List(ctx) // it only saves reads
-	for _, p := range listed {
-		stored[KeyOf(p)] = true
-	}
-	topics := l.topics.wanted()
-	ignored := slices.DeleteFunc(inKafka, func(p offsetstore.Position) bool {
-		if stored[KeyOf(p)] || !slices.Contains(topics, p.Topic) {
-			return true
-		}
-		found, err := l.store.Store.Get(ctx, p.Topic, p.Partition)
-		return found != nil || err != nil
-	})
-	if len(ignored) > 0 {
-		l.log.logger.Warn("offsetstore: the group has offsets in Kafka for partitions with nothing stored; they are ignored, and OnMissing applies. "+
-			"To start from them, stop the group and run `offsetstore copy` from Kafka to the store",
-			"group", l.cfg.Group, "partitions", len(ignored), "topic", ignored[0].Topic, "partition", ignored[0].Partition, "offset", ignored[0].Offset)
-	}
-}
-
 // followPattern keeps the member's topics the same as the loop's.
 func (l *loop) followPattern(topics []string) {
-	for l.topics.until(l.ctx, func(map[string]*topic) bool { return !slices.Equal(topics, l.topics.names) }) == nil {
+	for l.topics.until(l.ctx, func(map[string]Topic) bool { return !slices.Equal(topics, l.topics.names) }) == nil {
 		topics = l.topics.wanted()
 		l.src.Subscribe(topics)
 	}
-}
-
-// awaitAnchors comes before the join, so that their claims seldom fence an owner.
-func (l *loop) awaitAnchors() {
-	ctx, cancel := context.WithTimeout(l.ctx, arrivalPatience)
-	defer cancel()
-	_ = l.topics.until(ctx, func(known map[string]*topic) bool { // or else the other topics go ahead
-		for _, t := range known {
-			if t.settled < t.now.Partitions {
-				return false
-			}
-		}
-		return true
-	})
 }
 
 // member is the loop as a Listener.
@@ -95,7 +41,7 @@ type member struct{ l *loop }
 
 func (m member) Assigned(keys []Key) {
 	m.l.groupDown.note(nil)
-	m.l.startPartitions(keys, false)
+	m.l.startPartitions(keys)
 }
 
 func (m member) Revoked(keys []Key) {
@@ -120,7 +66,7 @@ func (m member) Failed(err error) {
 	err = fmt.Errorf("group %q: %w", m.l.cfg.Group, err)
 	switch {
 	case m.l.ctx.Err() != nil:
-	case errors.As(err, new(Fatal)):
+	case checkpoint.IsPermanent(err):
 		m.l.fail(err)
 	default:
 		m.l.groupDown.note(err)
@@ -154,16 +100,16 @@ func (l *loop) audit() {
 func (l *loop) auditSome(keys []Key) (failure error) {
 	ctx, cancel := context.WithTimeout(l.ctx, storePatience)
 	defer cancel()
-	moved := func(key Key) (ours int64, differs bool) {
-		ours = l.store.position(key).Offset
-		stored, err := l.store.Store.Get(ctx, key.Topic, key.Partition)
+	moved := func(r *run) (ours int64, differs bool) {
+		ours = r.part.Stored().Offset
+		stored, err := l.store.Get(ctx, r.Topic, r.Partition)
 		failure = cmp.Or(failure, err)
 		return ours, err == nil && (stored == nil || stored.Offset != ours)
 	}
 	suspects := map[*run]int64{}
 	for _, key := range keys {
 		if r := l.runOf(key); r != nil {
-			if ours, differs := moved(key); differs {
+			if ours, differs := moved(r); differs {
 				suspects[r] = ours
 			}
 		}
@@ -171,7 +117,7 @@ func (l *loop) auditSome(keys []Key) (failure error) {
 	// Once could be a write of our own that is on its way.
 	if len(suspects) > 0 && sleep(ctx, time.Second) {
 		for r, before := range suspects {
-			if ours, differs := moved(r.Key); differs && ours == before {
+			if ours, differs := moved(r); differs && ours == before {
 				r.interrupt(errMoved)
 			}
 		}

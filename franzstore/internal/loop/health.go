@@ -63,7 +63,7 @@ func (o observer) Healthy(patience time.Duration) error {
 	if !l.topics.hasAnswer() {
 		return errors.Join(errors.New("the consumer has not started"), l.brokersDown.beyond(0, "the brokers have not answered"))
 	}
-	errs := []error{l.brokersDown.beyond(patience, "the brokers have not answered"), l.groupDown.beyond(patience, "the group has failed")}
+	errs := []error{l.brokersDown.beyond(patience, "the brokers have not answered"), l.groupDown.beyond(patience, "the group has failed"), l.brake.trouble()}
 	for _, p := range l.allPartitions() {
 		if err := p.down.beyond(patience, "it could not be read"); err != nil {
 			return errors.Join(append(errs, fmt.Errorf("%s/%d: %w", p.Topic, p.Partition, err))...)

@@ -3,8 +3,8 @@
 // A record's way, in the order to read it:
 //
 //	feed.go       One goroutine polls, and puts each fetch in its partition's reader.
-//	partition.go  A goroutine for each partition claims its position, runs it, and starts
-//	              again from the store after whatever ends the run.
+//	partition.go  A goroutine for each partition claims it, runs it, and claims it
+//	              again after whatever ends the run.
 //	run.go        A run reads its fetches and gives them to the delivery mode.
 //	delivery.go   The mode decides when the position moves: after the handler, before it,
 //	              or, in transact.go, in one transaction with it. batches.go has both of the
@@ -12,7 +12,7 @@
 //	handlers.go   Single records share the workers, in turn or by key.
 //	turn.go       The handler is called and retried, and then OnFailure.
 //
-// The checkpointer then commits. topics.go and group.go decide which partitions
+// Package checkpoint owns the position, and commits it. topics.go and group.go decide which partitions
 // there are to run, and ends.go how far.
 package loop
 
@@ -42,13 +42,16 @@ type loop struct {
 	cfg      Config
 	src      Source
 	delivery Delivery
-	store    *rememberingStore
-	patience time.Duration // with the store
+	store    offsetstore.Store // only to see what others have written
+	shared   bool              // it fences
+	patience time.Duration     // with the store
 	cp       *checkpoint.Checkpointer
+	claims   *checkpoint.Subscriber // set before any partition starts
 	log      *warner
 	topics   *topics
 	workers  workers
 	feed     *feed
+	brake    brake
 	mirror   *mirror // nil without Config.Mirror
 	ends     *ends   // nil without Config.StopAtEnd
 
@@ -63,7 +66,8 @@ type loop struct {
 	stop    context.CancelFunc
 	tasks   sync.WaitGroup // all that ends with ctx, apart from the partitions
 
-	lettingGo chan struct{} // a lock, held from the end of partitions until their commit is over
+	subscribed chan struct{} // closed once claims is set
+	lettingGo  chan struct{} // a lock, held from the end of partitions until their commit is over
 
 	mu             sync.Mutex
 	partitions     map[Key]*partition
@@ -78,13 +82,13 @@ type loop struct {
 func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, delivery Delivery) error {
 	cfg.Topics = slices.Compact(slices.Sorted(slices.Values(cfg.Topics)))
 	l := &loop{
-		cfg: cfg, src: src, delivery: delivery, store: remember(store), patience: storePatience,
+		cfg: cfg, src: src, delivery: delivery, store: store, patience: storePatience,
 		log:    newWarner(cmp.Or(cfg.Checkpoint.Logger, slog.Default())),
 		topics: newTopics(cfg.Topics), workers: make(workers, max(1, cfg.Workers)),
-		caller: ctx, partitions: map[Key]*partition{}, lettingGo: make(chan struct{}, 1),
+		caller: ctx, partitions: map[Key]*partition{}, lettingGo: make(chan struct{}, 1), subscribed: make(chan struct{}),
 	}
-	l.feed = newFeed(src, l.workers)
-	if l.store.claimer != nil {
+	l.feed, l.brake.log = newFeed(src, l.workers), l.log
+	if _, l.shared = store.(offsetstore.Claimer); l.shared {
 		l.patience = serverPatience
 	}
 	l.ctx, l.stop = context.WithCancel(ctx)
@@ -95,9 +99,8 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, d
 
 	cpConfig := cfg.Checkpoint
 	cpConfig.OnCommit = l.committed
-	cpConfig.NoHistory = cpConfig.NoHistory || l.store.HistoryStore == nil
 	var err error
-	if l.cp, err = checkpoint.New(l.store.forCheckpointer(), cpConfig); err != nil {
+	if l.cp, err = checkpoint.New(store, cpConfig); err != nil {
 		return err
 	}
 	if monitor := cfg.Checkpoint.Monitor; monitor != nil {
@@ -108,7 +111,7 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, d
 		l.tasks.Go(l.stopAtEnd)
 	}
 	if cfg.Mirror != "" {
-		l.mirror = newMirror(src, cfg.Mirror, l.log)
+		l.mirror = newMirror(l.sendMirror, l.log)
 		l.tasks.Go(func() { l.mirror.run(l.ctx) })
 	}
 	l.tasks.Go(func() { l.feed.run(l.ctx) })
@@ -116,11 +119,47 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src Source, d
 	l.tasks.Go(l.watchTopics)
 	l.tasks.Go(l.watchRuns)
 	l.tasks.Go(func() { delivery.serve(l) })
-	if cfg.Group != "" {
+	if l.subscribe() && cfg.Group != "" {
 		defer l.join()() // the partitions must stay ours until the last commit
 	}
 	<-l.ctx.Done()
 	return l.shutDown()
+}
+
+// subscribe lets partitions start, once the cluster has answered and the store is checked.
+func (l *loop) subscribe() (ok bool) {
+	if l.topics.awaitAnswer(l.ctx) != nil {
+		return false
+	}
+	sub := checkpoint.Subscription{
+		Group: l.cfg.Group, Mirror: l.cfg.Mirror, Patience: l.patience, Committed: l.src.Committed, Confirm: l.confirm,
+		Topics: func(context.Context) (map[string]Topic, error) { return l.topics.atStart, nil },
+		Bounds: func(ctx context.Context, topic string, partition int32) (checkpoint.Bounds, error) {
+			return l.src.Bounds(ctx, Key{topic, partition})
+		},
+	}
+	if l.cfg.TopicPattern != nil {
+		sub.Patterns = append(sub.Patterns, l.cfg.TopicPattern)
+	}
+	claims, err := l.cp.Subscribe(l.ctx, sub)
+	if err != nil {
+		if l.ctx.Err() == nil {
+			l.fail(err)
+		}
+		return false
+	}
+	l.claims = claims
+	close(l.subscribed)
+	return true
+}
+
+func (l *loop) awaitSubscription(ctx context.Context) bool {
+	select {
+	case <-l.subscribed:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 func (l *loop) shutDown() error {
@@ -131,12 +170,12 @@ func (l *loop) shutDown() error {
 	keys := slices.Collect(maps.Keys(l.partitions))
 	l.mu.Unlock()
 	lastCommit := l.letGo(l.endPartitions(keys)...)
+	l.mirror.flush()
 
 	// Nothing is left to write. Close waits only for a write that hangs.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.ctx), time.Second)
 	defer cancel()
 	l.failCommit(cmp.Or(lastCommit, l.cp.Close(ctx)))
-	l.mirror.flush()
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -144,9 +183,13 @@ func (l *loop) shutDown() error {
 		l.uncommitted = nil // it would say the same
 	}
 	if l.handlerFailure != nil {
-		l.failure = l.explain(l.handlerFailure)
+		l.failure = l.handlerFailure.explain()
 	}
-	return Join(slices.Concat([]error{l.failure}, l.losses, []error{l.uncommitted}))
+	var unfinished error
+	if l.ends != nil && !l.ends.reached.Load() && l.failure == nil {
+		unfinished = context.Cause(l.caller)
+	}
+	return Join(slices.Concat([]error{l.failure, unfinished}, l.losses, []error{l.uncommitted}))
 }
 
 // failCommit ends the loop for a commit that was given up. Run returns the first
@@ -177,30 +220,12 @@ func (l *loop) fail(err error) {
 
 // committed sees every write to the store.
 func (l *loop) committed(positions []offsetstore.Position, err error) {
-	switch {
-	case err == nil:
-		l.store.note(positions...)
+	if err == nil {
 		l.mirror.note(positions...)
-	case errors.Is(err, offsetstore.ErrFenced):
-		for _, p := range positions {
-			if r := l.runOf(KeyOf(p)); r != nil && r.part.Err() != nil {
-				r.interrupt(r.part.Err())
-			}
-		}
-	case IsPermanent(err) && l.ctx.Err() == nil:
-		l.fail(err)
 	}
 	if tell := l.cfg.Checkpoint.OnCommit; tell != nil {
 		tell(positions, err)
 	}
-}
-
-// IsPermanent reports whether err needs a person, rather than another try.
-func IsPermanent(err error) bool {
-	return err != nil && (errors.As(err, new(Fatal)) || slices.ContainsFunc([]error{
-		offsetstore.ErrInvalid, offsetstore.ErrCorrupt, offsetstore.ErrReadOnly, offsetstore.ErrClosed, offsetstore.ErrBroken,
-		checkpoint.ErrNoOffset, checkpoint.ErrOutOfRange, checkpoint.ErrTopicRecreated, checkpoint.ErrRecordsLost,
-	}, func(target error) bool { return errors.Is(err, target) }))
 }
 
 // Join is [errors.Join], except that a lone error is returned as it is. It may
@@ -211,4 +236,20 @@ func Join(errs []error) error {
 		return errs[0]
 	}
 	return errors.Join(errs...)
+}
+
+// Without returns a joined error less the parts that match target.
+func Without(err, target error) error {
+	joined, ok := err.(interface{ Unwrap() []error })
+	switch {
+	case !errors.Is(err, target):
+		return err
+	case !ok:
+		return nil
+	}
+	var rest []error
+	for _, err := range joined.Unwrap() {
+		rest = append(rest, Without(err, target))
+	}
+	return Join(rest)
 }

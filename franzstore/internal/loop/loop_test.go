@@ -342,10 +342,10 @@ func TestAMemberReadsOnlyItsOwnPositionsAndNoticesAChange(t *testing.T) {
 		pass(2 * time.Second)
 		w.src.listener.Revoked(w.keys()[5:])
 		pass(time.Minute)
-		gets := w.store.count(&w.store.gets)
+		gets, lists := w.store.count(&w.store.gets), w.store.count(&w.store.lists)
 		pass(10 * time.Second)
 		assert.Equal(w, gets+50, w.store.count(&w.store.gets))
-		assert.Zero(w, w.store.count(&w.store.lists))
+		assert.Equal(w, lists, w.store.count(&w.store.lists))
 
 		require.NoError(w, w.store.Save(orders, 3, 8))
 		pass(3 * time.Second)

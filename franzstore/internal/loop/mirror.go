@@ -2,12 +2,14 @@ package loop
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 const (
@@ -15,11 +17,10 @@ const (
 	mirrorTimeout  = 2 * time.Second // the most that it holds up a rebalance or a stop
 )
 
-// mirror copies stored offsets to Kafka. Nothing reads them back and no commit
-// waits for it. A nil mirror does nothing.
+// mirror copies stored offsets to Kafka. No commit waits
+// for it. A nil mirror does nothing.
 type mirror struct {
-	to      Coordinator
-	group   string
+	commit  func(context.Context, []offsetstore.Position) error
 	log     *warner
 	sending chan struct{} // a lock that keeps the commits in order
 
@@ -27,8 +28,21 @@ type mirror struct {
 	unsent map[Key]offsetstore.Position
 }
 
-func newMirror(to Coordinator, group string, log *warner) *mirror {
-	return &mirror{to: to, group: group, log: log, sending: make(chan struct{}, 1), unsent: map[Key]offsetstore.Position{}}
+func newMirror(commit func(context.Context, []offsetstore.Position) error, log *warner) *mirror {
+	return &mirror{commit: commit, log: log, sending: make(chan struct{}, 1), unsent: map[Key]offsetstore.Position{}}
+}
+
+// sendMirror ends the loop if an offset in Kafka was changed. Any other failure is only logged.
+func (l *loop) sendMirror(ctx context.Context, positions []offsetstore.Position) error {
+	if !l.awaitSubscription(ctx) {
+		return ctx.Err()
+	}
+	err := l.claims.Mirror(ctx, positions, func(tagged []offsetstore.Position) error { return l.src.Mirror(ctx, l.cfg.Mirror, tagged) })
+	if errors.Is(err, checkpoint.ErrMirrorChanged) {
+		l.fail(err)
+		return nil
+	}
+	return err
 }
 
 func (m *mirror) note(positions ...offsetstore.Position) {
@@ -54,10 +68,10 @@ func (m *mirror) forget(keys []Key) {
 }
 
 func (m *mirror) run(ctx context.Context) {
-	var pause Backoff
+	var pause checkpoint.Backoff
 	for sleep(ctx, mirrorInterval) {
 		if m.send(ctx) {
-			pause = Backoff{}
+			pause = checkpoint.Backoff{}
 		} else {
 			pause.Sleep(ctx)
 		}
@@ -85,7 +99,7 @@ func (m *mirror) send(parent context.Context) (ok bool) {
 	if len(positions) == 0 {
 		return true
 	}
-	if err := m.to.Mirror(ctx, m.group, positions); err != nil {
+	if err := m.commit(ctx, positions); err != nil {
 		if parent.Err() == nil {
 			m.log.warn("mirroring offsets to Kafka failed; the store is not affected", "", err)
 		}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,7 +27,7 @@ type partition struct {
 	run atomic.Pointer[run]
 
 	brokenTransactions int     // since the last that committed
-	down               trouble // it has no run that works
+	down               trouble // a run has failed, and none has worked since
 	refusedAt          *int64  // the position at which the store last ended a run
 }
 
@@ -38,10 +36,9 @@ type partition struct {
 const arrivalPatience = 2 * time.Second
 
 // startPartitions passes over those that are running. None is fetched until each has
-// had a try at its position. So a bad one stops the consumer before any record is
-// handled, and the first fetch has them all. atStart makes a failing store an error
-// at once.
-func (l *loop) startPartitions(keys []Key, atStart bool) {
+// its position, or arrivalPatience is up. So a bad one stops the consumer before any record is
+// handled, and the first fetch has them all.
+func (l *loop) startPartitions(keys []Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	keys = slices.DeleteFunc(keys, func(key Key) bool { return l.partitions[key] != nil })
@@ -69,169 +66,87 @@ func (l *loop) startPartitions(keys []Key, atStart bool) {
 				}
 			})
 			defer tried()
-			l.repeatRuns(p, atStart, tried)
+			l.repeatRuns(p, tried)
 		}()
 	}
 }
 
 // repeatRuns goes on until the partition is taken away or the loop has to fail.
-func (l *loop) repeatRuns(p *partition, atStart bool, tried func()) {
-	var pause Backoff
-	var storeDown time.Time // since when the store has been failing
-	runFailed := false      // so an assignment alone does not show that the partition works
-	p.down.note(errWaiting)
-	for first := true; ; first = false {
-		r, err := l.assign(p, first)
-		assigned := err == nil
-		if assigned {
-			tried()
-			if !runFailed {
-				p.down.note(nil)
-			}
-			err = r.consume()
-			runFailed = !errors.Is(err, errRedeliver)
-			if r.hasWorked() {
-				p.down.note(nil)
-			}
-			p.refusedAt = nil
-			if errors.As(err, new(storeError)) {
-				p.refusedAt = new(r.part.Next())
-			}
-			if r.part.Next() != r.from {
-				storeDown = time.Time{}
-			}
-			if time.Since(r.began) > 2*longestPause {
-				pause = Backoff{}
-			}
-			if p.untilLost.Err() == nil {
-				err = l.endRun(p, r, err)
-			}
-		}
-
-		p.down.note(err)
-		storeFailed := errors.As(err, new(storeError))
-		if !storeFailed {
-			storeDown = time.Time{}
-		} else if storeDown.IsZero() {
-			storeDown = time.Now()
-		}
-		fenced := errors.Is(err, offsetstore.ErrFenced)
-		switch {
-		case errors.Is(err, checkpoint.ErrRecordsLost):
-			l.fail(err)
-			return
-		case l.ctx.Err() != nil, p.untilLost.Err() != nil && !IsPermanent(err):
-			return
-		case errors.Is(err, errRedeliver):
-		case fenced && l.cfg.Group != "":
-			storeDown = time.Time{}
-			l.log.warn("another member or an operator wrote a position; resuming from the store if the partition is still ours", p.Topic, err)
-		case fenced, IsPermanent(err), storeFailed && (first && atStart && !assigned || time.Since(storeDown) > l.patience):
-			l.fail(err)
-			return
-		case storeFailed:
-			l.log.warn("the store is failing; still trying", p.Topic, err)
-		case assigned || !first: // a broker often needs a moment with a new partition
-			l.log.warn("reading a partition failed; checking its position and trying again", p.Topic, fmt.Errorf("partition %d: %w", p.Partition, err))
-		}
-		tried()
-		if !pause.Sleep(p.untilLost) {
-			return
-		}
-	}
-}
-
-// storeError is a failure of the store, which is not waited out for ever as one
-// of the cluster is.
-type storeError struct{ error }
-
-func (e storeError) Unwrap() error { return e.error }
-
-// assign reads or claims the position, and checks it against the log.
-func (l *loop) assign(p *partition, first bool) (*run, error) {
+func (l *loop) repeatRuns(p *partition, claimed func()) {
 	ctx := p.untilLost
-	isNew, err := l.topics.await(ctx, p.Key)
+	if !l.awaitSubscription(ctx) {
+		return
+	}
+	last, err := l.prepare(ctx, p.Key)
 	if err != nil {
+		return
+	}
+	part, err := l.claims.Claim(ctx, p.Topic, p.Partition)
+	for err == nil {
+		r := l.newRun(p, part, last)
+		claimed()
+		if err = r.consume(); ctx.Err() != nil {
+			break
+		}
+		if err = l.endRun(p, r, err); errors.Is(err, checkpoint.ErrRecordsLost) {
+			break
+		}
+		part, err = l.claims.Reclaim(ctx, part, err)
+	}
+	if errors.Is(err, checkpoint.ErrRecordsLost) || l.ctx.Err() == nil && (ctx.Err() == nil || checkpoint.IsPermanent(err)) {
+		l.fail(err)
+	}
+}
+
+// prepare waits for the partition's topic, and returns where StopAtEnd stops it, or nil.
+func (l *loop) prepare(ctx context.Context, key Key) (*end, error) {
+	if err := l.topics.await(ctx, key.Topic); err != nil || l.ends == nil {
 		return nil, err
 	}
-	if !first {
-		if err := l.mayClaimAgain(ctx, p.Key); err != nil {
-			return nil, err
-		}
-	}
-	var last *end
-	if l.ends != nil && l.ends.isBinding(p.Key) {
-		if last, err = l.ends.await(ctx, p.Key); err != nil {
-			return nil, err
-		}
-	}
-	var bounds checkpoint.Bounds
-	var clusterErr error
-	ask := func(ctx context.Context) (checkpoint.Bounds, error) {
-		if ctx.Value(assigningKey{}) == nil { // the Monitor asks
-			return l.src.Bounds(ctx, p.Key)
-		}
-		bounds, clusterErr = l.src.Bounds(ctx, p.Key)
-		if bounds.Epochs != nil {
-			bounds.Epochs = watchedEpochs{bounds, &clusterErr}
-		}
-		return bounds, clusterErr
-	}
-	assign := l.cp.Assign
-	if isNew {
-		assign = l.cp.AssignNew
-	}
-	part, err := assign(context.WithValue(ctx, assigningKey{}, true), p.Topic, p.Partition, ask)
-	switch {
-	case err == nil:
-		return l.newRun(p, part, bounds, last.within(bounds)), nil
-	case clusterErr != nil || bounds.End == math.MaxInt64:
-		return nil, err
-	}
-	return nil, storeError{err}
+	return l.ends.await(ctx, key)
 }
 
-type assigningKey struct{}
-
-// watchedEpochs tells assign that a failure was the cluster's.
-type watchedEpochs struct {
-	of      checkpoint.Bounds
-	failure *error
-}
-
-func (w watchedEpochs) EndOf(ctx context.Context, epoch int32) (end int64, err error) {
-	end, *w.failure = w.of.Epochs.EndOf(ctx, epoch)
-	return end, *w.failure
-}
-
-// mayClaimAgain comes before every claim but a partition's first. A claim is of no
-// use while the log does not answer. And the last claim wins, so a member that has
-// been put out of the group must not make one.
-func (l *loop) mayClaimAgain(ctx context.Context, key Key) error {
-	if _, err := l.src.Bounds(ctx, key); err != nil || l.cfg.Group == "" {
-		return err
+// confirm is checkpoint.Subscription.Confirm.
+func (l *loop) confirm(ctx context.Context) error {
+	if l.cfg.Group == "" {
+		return nil
 	}
-	if err := l.src.Confirm(ctx); err != nil {
-		return fmt.Errorf("the coordinator does not confirm that the partition is still ours: %w", err)
-	}
-	return nil
+	return l.src.Confirm(ctx)
 }
 
-// endRun commits a run that cause has ended, and returns what matters more.
+// endRun commits a run that cause has ended. It returns what the next claim is to judge:
+// cause if that is permanent, else why the partition had ended by itself, else cause. nil
+// means that nothing was wrong.
 func (l *loop) endRun(p *partition, r *run, cause error) error {
 	defer p.run.Store(nil)
+	if r.hasWorked() {
+		p.down.note(nil)
+	}
+	p.refusedAt = nil
+	if errors.As(cause, new(checkpoint.StoreError)) {
+		p.refusedAt = new(r.part.Next())
+	}
+	if errors.Is(cause, errRedeliver) {
+		cause = nil
+	} else if !errors.As(cause, new(*offsetstore.Error)) {
+		cause = p.Wrap("read", cause)
+	}
+
 	err := l.letGo(r)
-	if failure := withoutFenced(err); failure != nil {
-		if IsPermanent(cause) && !errors.Is(cause, checkpoint.ErrRecordsLost) {
+	if failure := withoutEnded(err); failure != nil {
+		if checkpoint.IsPermanent(cause) && !errors.Is(cause, checkpoint.ErrRecordsLost) {
 			l.fail(cause)
 		}
 		l.failCommit(failure) // it has been tried for long enough
-		return cause
+		return nil
 	}
-	if IsPermanent(cause) {
-		return cause
+	if !checkpoint.IsPermanent(cause) {
+		cause = cmp.Or(err, cause)
 	}
-	return cmp.Or(err, cause)
+	if cause != nil {
+		p.down.note(cause)
+	}
+	return cause
 }
 
 // dropPartitions ends partitions while the loop goes on.
@@ -244,10 +159,10 @@ func (l *loop) dropPartitions(keys []Key, end func(*partition)) {
 	l.lettingGo <- struct{}{}
 	defer func() { <-l.lettingGo }()
 	err := l.letGo(l.endPartitions(keys)...)
-	if failure := withoutFenced(err); failure != nil {
+	if failure := withoutEnded(err); failure != nil {
 		l.failCommit(failure)
 	} else if err != nil {
-		l.log.warn("a partition was claimed by another before its last commit, so its last records will be repeated", "", err)
+		l.log.warn("a partition had ended before its last commit, so its last records will be repeated", "", err)
 	}
 }
 
@@ -292,21 +207,8 @@ func (l *loop) letGo(runs ...*run) error {
 	return l.cp.Revoke(ctx, parts...)
 }
 
-// withoutFenced returns a joined error less the partitions that were fenced.
-func withoutFenced(err error) error {
-	joined, ok := err.(interface{ Unwrap() []error })
-	switch {
-	case !errors.Is(err, offsetstore.ErrFenced):
-		return err
-	case !ok:
-		return nil
-	}
-	var rest []error
-	for _, err := range joined.Unwrap() {
-		rest = append(rest, withoutFenced(err))
-	}
-	return Join(rest)
-}
+// withoutEnded returns a last commit's error less the partitions that had ended by themselves.
+func withoutEnded(err error) error { return Without(err, checkpoint.ErrRevoked) }
 
 func (l *loop) partition(key Key) *partition {
 	l.mu.Lock()

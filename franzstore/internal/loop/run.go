@@ -11,7 +11,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
@@ -46,18 +45,23 @@ type run struct {
 	atClose  func()
 }
 
-func (l *loop) newRun(p *partition, part *checkpoint.Partition, bounds checkpoint.Bounds, limit int64) *run {
+func (l *loop) newRun(p *partition, part *checkpoint.Partition, last *end) *run {
+	start, bounds := part.Stored(), part.Bounds()
+	if last != nil && !l.ends.isBinding(p.Key) {
+		last = nil
+	}
 	r := &run{
-		l: l, Key: p.Key, partition: p, began: time.Now(), from: part.Next(), part: part, topicID: bounds.TopicID,
-		next: part.Next(), end: bounds.End, limit: limit, atClose: func() {},
-		mustMove: p.refusedAt != nil && *p.refusedAt == part.Next(),
+		l: l, Key: p.Key, partition: p, began: time.Now(), from: start.Offset, part: part, topicID: bounds.TopicID,
+		next: start.Offset, end: bounds.End, limit: last.within(bounds), atClose: func() {},
+		mustMove: p.refusedAt != nil && *p.refusedAt == start.Offset,
 	}
 	if r.end != math.MaxInt64 {
-		r.readable = r.end
+		r.readable = r.end - bounds.Unstable
 	}
 	r.ctx, r.interrupt = context.WithCancelCause(p.untilLost)
+	context.AfterFunc(part.Context(), func() { r.interrupt(part.Err()) })
 	l.delivery.begin(r)
-	start := offsetstore.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.next, TopicID: r.topicID, Epoch: l.store.position(r.Key).Epoch}
+	start.TopicID = r.topicID
 	l.mirror.note(start)
 	r.reader = l.feed.open(start)
 	p.run.Store(r)
@@ -115,9 +119,12 @@ func (r *run) read() (fetched, error) {
 // isBehind reports whether the log holds records that the run has yet to fetch.
 func (r *run) isBehind() bool { return !r.flushing && r.next < min(r.readable, r.limit) }
 
+// steady is how long a run that has nothing to read must last to count as working.
+const steady = 4 * time.Second
+
 // hasWorked reports whether the run has got past whatever ended the one before.
 func (r *run) hasWorked() bool {
-	return r.part.Next() != r.from || !r.mustMove && time.Since(r.began) > 2*longestPause
+	return r.part.Next() != r.from || !r.mustMove && time.Since(r.began) > steady
 }
 
 // flush waits until all that was delivered is handled, or the run has ended.
@@ -136,15 +143,13 @@ func (r *run) advance(next int64) {
 	}
 }
 
-// save returns once next, which the position has reached, is stored.
-func (r *run) save(ctx context.Context, next int64) error {
-	return r.part.Process(ctx, next, func() error { return nil })
-}
-
 // passGap moves the position over offsets at the log's end that hold no record,
 // which the client passes without a word. settled means that a record comes next.
 func (r *run) passGap() (settled bool, _ error) {
 	next, err := r.l.src.Gap(r.ctx, r.Key, r.topicID, r.next)
+	if errors.Is(err, ErrUnstable) && r.limit != math.MaxInt64 && time.Since(r.began) > slowHandler {
+		r.l.log.warn("StopAtEnd waits for a transaction that was open at the start", r.Topic, fmt.Errorf("partition %d, offset %d: %w", r.Partition, r.next, err))
+	}
 	if err != nil || next <= r.next {
 		return err == nil, nil // the client meets the same errors, and deals with them
 	}

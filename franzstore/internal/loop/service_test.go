@@ -191,7 +191,7 @@ func TestAMonitorSeesWhatKeepsAMemberFromWorking(t *testing.T) {
 		w.cfg.Group, w.cfg.Checkpoint.Monitor = "g", &monitor
 		w.src.silent = map[int32]bool{1: true}
 		w.start(quick)
-		recovers("orders/1: it could not be read", func() { w.src.change(func() { w.src.silent = nil }) })
+		recovers("orders/1: it has not started", func() { w.src.change(func() { w.src.silent = nil }) })
 
 		w.src.listener.Revoked(w.keys())
 		w.src.change(func() { w.src.down = true })

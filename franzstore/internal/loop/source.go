@@ -2,6 +2,7 @@ package loop
 
 import (
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -34,10 +35,7 @@ func (k Key) Wrap(op string, err error) error {
 }
 
 // Topic is what the cluster says of a topic. The zero Topic does not exist.
-type Topic struct {
-	ID         string // "" if the broker has none
-	Partitions int32
-}
+type Topic = checkpoint.Topic
 
 // Cluster answers questions about the log, freshly and never from a cache.
 type Cluster interface {
@@ -46,10 +44,11 @@ type Cluster interface {
 	// TopicNames lists all but Kafka's internal topics.
 	TopicNames(ctx context.Context) ([]string, error)
 	Bounds(ctx context.Context, key Key) (checkpoint.Bounds, error)
-	// Readable is Bounds, except that under read_committed it ends at an open transaction.
-	Readable(ctx context.Context, key Key) (checkpoint.Bounds, error)
+	// Committed lists a group's offsets in Kafka, as they are.
+	Committed(ctx context.Context, group string) ([]offsetstore.Position, error)
 	// Gap returns the offset after those from next on that hold no record, such
-	// as compaction leaves. That is next if there are none.
+	// as compaction leaves. That is next if a record is there, and ErrUnstable
+	// if nothing can be read there yet.
 	Gap(ctx context.Context, key Key, topicID string, next int64) (int64, error)
 }
 
@@ -101,14 +100,9 @@ type Listener interface {
 	Revoked(keys []Key)
 	// Lost is Revoked for partitions that may have another owner already.
 	Lost(keys []Key)
-	// Failed reports an error of the group. One that is [Fatal] ends the loop.
+	// Failed reports an error of the group. One that is permanent ends the loop.
 	Failed(err error)
 }
 
-// Fatal marks an error that waiting will not cure, such as a refused login.
-type Fatal struct{ Err error }
-
-func (f Fatal) Error() string { return f.Err.Error() }
-
-// Unwrap returns the cause.
-func (f Fatal) Unwrap() error { return f.Err }
+// ErrUnstable means that an open transaction keeps the reader at its offset.
+var ErrUnstable = errors.New("an open transaction holds back the records from there on")

@@ -4,13 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 // topics is what the loop has heard of its topics.
@@ -18,20 +20,15 @@ type topics struct {
 	mu       sync.Mutex
 	names    []string // sorted: those of Config.Topics, and those that match and exist
 	answered bool
-	known    map[string]*topic
+	known    map[string]Topic
 	changed  chan struct{} // closed at the next change
-}
 
-type topic struct {
-	now Topic
-	// original is the topic as it was at the consumer's start or, under Latest in a
-	// group, at the group's. Partitions beyond it are new.
-	original Topic
-	settled  int32 // the partitions below it may be claimed; see anchor.go
+	// atStart is the first answer. It is set once, before answered.
+	atStart map[string]Topic
 }
 
 func newTopics(names []string) *topics {
-	return &topics{names: names, known: map[string]*topic{}, changed: make(chan struct{})}
+	return &topics{names: names, known: map[string]Topic{}, changed: make(chan struct{})}
 }
 
 // wanted returns the topics to read, in a slice that is never changed.
@@ -48,11 +45,11 @@ func (t *topics) hasAnswer() bool {
 }
 
 func (t *topics) awaitAnswer(ctx context.Context) error {
-	return t.until(ctx, func(map[string]*topic) bool { return t.answered })
+	return t.until(ctx, func(map[string]Topic) bool { return t.answered })
 }
 
 // update changes what is known, and wakes those who wait.
-func (t *topics) update(change func(known map[string]*topic)) {
+func (t *topics) update(change func(known map[string]Topic)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	change(t.known)
@@ -61,7 +58,7 @@ func (t *topics) update(change func(known map[string]*topic)) {
 }
 
 // until waits for a condition of what is known.
-func (t *topics) until(ctx context.Context, holds func(known map[string]*topic) bool) error {
+func (t *topics) until(ctx context.Context, holds func(known map[string]Topic) bool) error {
 	for {
 		t.mu.Lock()
 		ok, changed := holds(t.known), t.changed
@@ -77,31 +74,27 @@ func (t *topics) until(ctx context.Context, holds func(known map[string]*topic) 
 	}
 }
 
-// await returns once the partition's topic exists, which costs no request. isNew
-// means that the partition came after the start, and so did all its records.
-func (t *topics) await(ctx context.Context, key Key) (isNew bool, err error) {
-	err = t.until(ctx, func(known map[string]*topic) bool {
-		t := known[key.Topic]
-		if t == nil || key.Partition >= t.settled || t.now.Partitions == 0 {
-			return false
-		}
-		isNew = key.Partition >= t.original.Partitions || differ(t.original.ID, t.now.ID)
-		return true
-	})
-	return isNew, err
+// await returns once a topic exists, which costs no request.
+func (t *topics) await(ctx context.Context, name string) error {
+	return t.until(ctx, func(known map[string]Topic) bool { return known[name].Partitions > 0 })
 }
 
 // differ reports whether two topic IDs are both known and not the same.
 func differ(a, b string) bool { return a != "" && b != "" && a != b }
 
-// matchEvery is the least time between two listings of all topics, for TopicPattern.
-const matchEvery = 3 * time.Second
+const (
+	lookEvery  = 2 * time.Second // at the topics, once all exist
+	matchEvery = 3 * time.Second // the least time between two listings of all topics, for TopicPattern
+	settleTime = 3 * time.Second // for a topic that was just created to reach every broker
+)
 
 // watchTopics follows the topics' metadata until the loop ends.
 func (l *loop) watchTopics() {
-	var pause Backoff
+	var pause checkpoint.Backoff
 	var matched time.Time
+	var heard time.Time // when the cluster first answered
 	for err := error(nil); ; {
+		complete := false
 		asked, answered := time.Now(), l.topics.hasAnswer()
 		l.brokersDown.note(cmp.Or(err, errWaiting))
 		ctx, cancel := context.WithTimeout(l.ctx, requestTimeout)
@@ -121,7 +114,7 @@ func (l *loop) watchTopics() {
 			if !answered && err != nil {
 				l.log.warn("stopped before the Kafka broker had answered", strings.Join(names, ","), err)
 			}
-		case IsPermanent(err):
+		case checkpoint.IsPermanent(err):
 			l.fail(err)
 		case err != nil:
 			l.log.warn("cannot reach the Kafka broker; still trying", strings.Join(names, ","), err)
@@ -129,19 +122,21 @@ func (l *loop) watchTopics() {
 			if l.ends != nil {
 				l.takeEnds(answer)
 			}
-			if l.learn(names, answer, pause.Last == longestPause) {
-				pause.Last = longestPause
-			}
-			l.reconcile(answer, asked, !answered)
+			heard = cmp.Or(heard, asked)
+			complete = l.learn(names, answer, time.Since(heard) > settleTime)
+			l.reconcile(answer, asked)
 		}
-		if !pause.Sleep(l.ctx) {
+		wait := lookEvery
+		if !complete {
+			wait = pause.Next()
+		}
+		if !sleep(l.ctx, wait) {
 			return
 		}
 	}
 }
 
-// match adds the topics that TopicPattern matches. One that was not there at the first
-// answer is known as a topic that did not exist, so all its partitions are new.
+// match adds the topics that TopicPattern matches.
 func (l *loop) match(ctx context.Context) error {
 	names, err := l.src.TopicNames(ctx)
 	if err != nil {
@@ -149,25 +144,13 @@ func (l *loop) match(ctx context.Context) error {
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !l.cfg.TopicPattern.MatchString(name) })
 	t := l.topics
-	t.update(func(known map[string]*topic) {
-		for _, name := range names {
-			if _, wanted := slices.BinarySearch(t.names, name); t.answered && !wanted && known[name] == nil {
-				known[name] = l.newTopic(Topic{})
-			}
-		}
+	t.update(func(map[string]Topic) {
 		t.names = slices.Compact(slices.Sorted(slices.Values(append(names, t.names...))))
 	})
 	if len(t.wanted()) == 0 {
 		l.log.warn("no topic matches TopicPattern", l.cfg.TopicPattern.String(), nil)
 	}
 	return nil
-}
-
-func (l *loop) newTopic(now Topic) *topic {
-	if l.needsAnchors() {
-		return &topic{now: now, original: now}
-	}
-	return &topic{now: now, original: now, settled: math.MaxInt32}
 }
 
 // isNamed tells a topic that is waited for from one that only matches.
@@ -180,17 +163,13 @@ func (l *loop) isNamed(topic string) bool {
 func (l *loop) learn(names []string, answer map[string]Topic, overdue bool) (complete bool) {
 	var missing, unheard, deleted []string
 	t := l.topics
-	t.update(func(known map[string]*topic) {
+	t.update(func(known map[string]Topic) {
 		for _, name := range names {
 			now, heard := answer[name]
-			switch {
-			case !heard && known[name] == nil:
+			if _, before := known[name]; heard {
+				known[name] = now
+			} else if !before {
 				unheard = append(unheard, name)
-			case !heard:
-			case known[name] == nil:
-				known[name] = l.newTopic(now)
-			default:
-				known[name].now = now
 			}
 			switch {
 			case !heard || now.Partitions > 0:
@@ -200,7 +179,9 @@ func (l *loop) learn(names []string, answer map[string]Topic, overdue bool) (com
 				deleted = append(deleted, name)
 			}
 		}
-		t.answered = true
+		if !t.answered {
+			t.atStart, t.answered = WithUnheard(answer, names), true
+		}
 		t.names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(deleted, name) })
 	})
 	for _, name := range deleted {
@@ -220,9 +201,19 @@ func (l *loop) learn(names []string, answer map[string]Topic, overdue bool) (com
 	return len(missing) == 0 && len(unheard) == 0
 }
 
+// WithUnheard adds to an answer the topics of which the cluster was not sure.
+func WithUnheard(answer map[string]Topic, names []string) map[string]Topic {
+	all := map[string]Topic{}
+	for _, name := range names {
+		all[name] = Topic{Partitions: -1}
+	}
+	maps.Copy(all, answer)
+	return all
+}
+
 // reconcile ends the runs whose topic has gone, and without a group makes the
 // partitions match those that exist.
-func (l *loop) reconcile(answer map[string]Topic, asked time.Time, atStart bool) {
+func (l *loop) reconcile(answer map[string]Topic, asked time.Time) {
 	var added, gone []Key
 	l.mu.Lock()
 	for key, p := range l.partitions {
@@ -245,6 +236,6 @@ func (l *loop) reconcile(answer map[string]Topic, asked time.Time, atStart bool)
 	l.mu.Unlock()
 	if l.cfg.Group == "" {
 		l.dropPartitions(gone, func(p *partition) { p.revoke() })
-		l.startPartitions(added, atStart)
+		l.startPartitions(added)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 // Transactor is sqlstore's Store.
@@ -146,7 +147,7 @@ func (m *exactlyOnce) commit(r *run, next int64) error {
 // commits a bare position, before the batch is to blame. A deferred constraint does that.
 const refusals = 3
 
-// transact returns the failure of the items, errPutOff, or a storeError.
+// transact returns the failure of the items, errPutOff, or a StoreError.
 func (m *exactlyOnce) transact(r *run, next int64, items []item) error {
 	var failure error
 	err := r.part.Transact(r.handlers, next, func(from int64, to offsetstore.Position) (err error) {
@@ -181,7 +182,7 @@ func (m *exactlyOnce) transact(r *run, next int64, items []item) error {
 		r.l.failedTransactions.Add(1)
 		r.l.transactionError.Store(&err)
 	}
-	return storeError{err}
+	return checkpoint.StoreError{Err: err}
 }
 
 // handleIn returns why tx must not commit, also as failure unless that is the store's fault.
@@ -201,7 +202,7 @@ func (m *exactlyOnce) handleIn(tx *sql.Tx, r *run, items []item) (failure, _ err
 
 // commitsNothing reports whether the store works, and still holds from.
 func (m *exactlyOnce) commitsNothing(r *run, from int64, to offsetstore.Position) bool {
-	to.Offset, to.Epoch = from, r.l.store.position(r.Key).Epoch
+	to.Offset, to.Epoch = from, r.part.Stored().Epoch
 	return m.store.Transact(r.handlers, from, to, func(*sql.Tx) error { return nil }) == nil
 }
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 // workers is a semaphore: the right to run a handler, so many times at once. Those
@@ -59,13 +61,55 @@ func (t *turn) record(it item, handle func(context.Context, *kgo.Record) error) 
 	try := func() error { return t.restore(call(func() error { return handle(t.handlers, it.record) }), it) }
 	err := try()
 	if err != nil {
-		err = t.retry(try, err)
+		err = t.lastTry(try, err)
 	}
 	if err == nil {
-		t.l.handled.Add(1)
+		t.succeeded(1)
 		return nil
 	}
 	return t.onFailure(it.record, err)
+}
+
+func (t *turn) succeeded(records int) {
+	t.l.handled.Add(int64(records))
+	t.l.brake.release()
+}
+
+// lastTry is retry for a lone record, which goes to OnFailure if the error is curable.
+func (t *turn) lastTry(try func() error, err error) error {
+	tries, err := t.retry(try, err)
+	cfg := &t.l.cfg
+	if cfg.OnFailure == nil || !t.isCurable(err) {
+		return err
+	}
+	if errors.Is(err, context.Canceled) {
+		sleep(t.admitting, cancelSpread)
+	}
+	if isPoison := cfg.Retry != nil && tries == 1; !isPoison && !t.isStopping() {
+		waited := t.l.brake.wait(t.admitting, err)
+		// The sink may be back by now.
+		if waited && !t.isStopping() && (cfg.Retry != nil || !cfg.Checkpoint.AtMostOnce) {
+			err = try()
+		}
+	}
+	if t.isCurable(err) && t.isStopping() {
+		return errPutOff
+	}
+	return err
+}
+
+// cancelSpread is the time for a cancellation to come from a context that the handler
+// watches down to ours.
+const cancelSpread = 20 * time.Millisecond
+
+// isStopping reports whether a failure may be due to a stop or a revoke, and the record can
+// come again.
+func (t *turn) isStopping() bool {
+	stopped := t.l.caller.Err() != nil
+	if t.isOwed != nil && t.isOwed() && (t.l.cfg.Checkpoint.AtMostOnce || !stopped) {
+		return false
+	}
+	return stopped || t.admitting.Err() != nil
 }
 
 // restore passes the result of a try on. After a failure it puts back what producing
@@ -80,23 +124,23 @@ func (t *turn) restore(err error, items ...item) error {
 }
 
 // retry follows a first try that has failed with err.
-func (t *turn) retry(try func() error, err error) error {
-	for tries := 1; t.l.cfg.Retry != nil && t.isCurable(err); tries++ {
+func (t *turn) retry(try func() error, err error) (tries int, _ error) {
+	for tries = 1; t.l.cfg.Retry != nil && t.isCurable(err); tries++ {
 		var wait time.Duration
 		var again bool
 		if crashed := call(func() error { wait, again = t.l.cfg.Retry(tries, err); return nil }); crashed != nil {
-			return crashed
+			return tries, crashed
 		}
 		if !again {
 			break
 		}
 		t.l.retries.Add(1)
 		if !t.pause(wait) {
-			return errPutOff
+			return tries, errPutOff
 		}
 		err = try()
 	}
-	return err
+	return tries, err
 }
 
 // pause reports whether to try again, and then has a worker.
@@ -112,7 +156,7 @@ func (t *turn) pause(wait time.Duration) bool {
 // isCurable reports whether err is one for Retry and OnFailure. What a handler says
 // after its context has ended is no verdict on its records.
 func (t *turn) isCurable(err error) bool {
-	return err != nil && t.handlers.Err() == nil && !errors.Is(err, errPutOff) && !errors.As(err, new(crash)) && !errors.As(err, new(storeError))
+	return err != nil && t.handlers.Err() == nil && !errors.Is(err, errPutOff) && !errors.As(err, new(crash)) && !errors.As(err, new(checkpoint.StoreError))
 }
 
 func (t *turn) onFailure(r *kgo.Record, cause error) error {
@@ -177,12 +221,14 @@ func (t *batchTurn) settle(items []item, isWhole bool) error {
 	t.current = items
 	try := func() error { return t.restore(t.apply(items), items...) }
 	err := try()
-	if isWhole || len(items) == 1 {
-		err = t.retry(try, err)
+	if len(items) == 1 {
+		err = t.lastTry(try, err)
+	} else if isWhole {
+		_, err = t.retry(try, err)
 	}
 	switch {
 	case err == nil:
-		t.l.handled.Add(int64(len(items)))
+		t.succeeded(len(items))
 	case t.l.cfg.OnFailure == nil || !t.isCurable(err):
 		return err
 	case len(items) > 1:

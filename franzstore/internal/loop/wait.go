@@ -15,17 +15,6 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// Backoff is a pause that doubles. The zero value starts short.
-type Backoff struct{ Last time.Duration }
-
-const shortestPause, longestPause = 50 * time.Millisecond, 2 * time.Second
-
-// Sleep reports whether the next pause passed before ctx ended.
-func (b *Backoff) Sleep(ctx context.Context) bool {
-	b.Last = min(max(2*b.Last, shortestPause), longestPause)
-	return sleep(ctx, b.Last)
-}
-
 // signal wakes the one receiver of a channel that holds one value.
 func signal(ch chan struct{}) {
 	select {
