@@ -52,8 +52,11 @@ func TestAssignChoosesTheStartAndSavesIt(t *testing.T) {
 		"below, Latest":         {before: at(99, ""), cfg: config{OnOutOfRange: checkpoint.Latest}, log: log, want: at(200, "new")},
 		"past, Earliest":        {before: at(201, ""), cfg: config{OnOutOfRange: checkpoint.Earliest}, log: log, want: at(100, "new")},
 		"recreated, Earliest":   {before: at(150, "old"), cfg: config{OnOutOfRange: checkpoint.Earliest}, log: log, want: at(100, "new")},
-		"reversed bounds":       {log: bounds(2, 1, ""), err: offsetstore.ErrInvalid, says: "bounds"},
-		"negative bounds":       {log: bounds(-1, -1, ""), err: offsetstore.ErrInvalid, says: "bounds"},
+		"an open transaction": {cfg: config{OnMissing: checkpoint.Latest}, want: at(170, ""), log: func(context.Context) (checkpoint.Bounds, error) {
+			return checkpoint.Bounds{End: 200, Unstable: 30}, nil
+		}},
+		"reversed bounds": {log: bounds(2, 1, ""), err: offsetstore.ErrInvalid, says: "bounds"},
+		"negative bounds": {log: bounds(-1, -1, ""), err: offsetstore.ErrInvalid, says: "bounds"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStore()
@@ -91,12 +94,16 @@ func TestAFailedAssignCanBeRepeatedAndAGoodOneCannot(t *testing.T) {
 	c := open(t, s, byHand)
 	_, err := c.Assign(ctx, topic, 0, func(context.Context) (checkpoint.Bounds, error) { return checkpoint.Bounds{}, errHandler })
 	require.ErrorIs(t, err, errHandler)
+	require.ErrorAs(t, err, new(checkpoint.LogError))
+	require.NotErrorAs(t, err, new(checkpoint.StoreError))
 	require.Panics(t, func() {
 		_, _ = c.Assign(ctx, topic, 0, func(context.Context) (checkpoint.Bounds, error) { panic(errHandler) })
 	})
 	s.fail(errDisk, false)
 	_, err = c.Assign(ctx, topic, 0, nil)
 	require.ErrorIs(t, err, errDisk)
+	require.ErrorAs(t, err, new(checkpoint.StoreError))
+	require.NotErrorAs(t, err, new(checkpoint.LogError))
 	s.fail(nil, false)
 	p := assign(t, c, 0)
 	for _, name := range []string{topic, "a/b"} {

@@ -3,6 +3,7 @@ package checkpoint_test
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"slices"
 	"sync"
@@ -15,9 +16,13 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testenv.RunChild(map[string]func([]string) error{"consumer": holdPartitions})
+	goleak.VerifyTestMain(m)
+}
 
 const topic = "orders"
 
@@ -165,6 +170,8 @@ func within(t *testing.T, d time.Duration) context.Context {
 	return ctx
 }
 
+func textLogger(to io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(to, nil)) }
+
 func succeed() error { return nil }
 
 func TestNewNamesWhatIsInvalid(t *testing.T) {
@@ -208,8 +215,9 @@ func TestLastCommit(t *testing.T) {
 		run("reports a failure and writes no more", func(t *testing.T, s *fakeStore, stop func(context.Context) error) {
 			s.fail(errDisk, false)
 			require.ErrorIs(t, stop(cancelled()), errDisk)
+			require.Equal(t, name == "Revoke", len(s.written()) > 1, "Revoke tries again")
 			pass(time.Minute)
-			require.Len(t, s.written(), 1)
+			require.Empty(t, s.written())
 		})
 		for limit, given := range map[time.Duration]func(*testing.T) context.Context{
 			time.Second:      func(t *testing.T) context.Context { return within(t, time.Second) },

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -101,12 +102,12 @@ func TestFailedCommitsAreReportedAndRetriedWithBackoffAndTheNewestValues(t *test
 		require.EqualValues(t, 2, stored(t, s))
 
 		_, times := s.take()
-		var pauses []int64
+		longest := 100 * time.Millisecond
 		for i := range times[1:] {
-			pauses = append(pauses, times[i+1].Sub(times[i]).Milliseconds())
+			require.InDelta(t, longest*7/8, times[i+1].Sub(times[i]), float64(longest/8), "pause %d", i)
+			longest = min(2*longest, 5*time.Second)
 		}
-		require.Equal(t, []int64{100, 200, 400, 800, 1600, 3200, 5000, 5000}, pauses)
-		require.Equal(t, []error{nil, errDisk, errDisk, errDisk, errDisk, errDisk, errDisk, errDisk, errDisk, nil}, results)
+		require.Equal(t, slices.Concat([]error{nil}, slices.Repeat([]error{errDisk}, len(times)-1), []error{nil}), results)
 		require.Contains(t, log.String(), errDisk.Error())
 
 		track(t, p, 2).Ack()

@@ -176,12 +176,14 @@ func TestTheDebugLogSaysWhereAPartitionStartsAndWhy(t *testing.T) {
 		OnMissing: checkpoint.Latest, OnOutOfRange: checkpoint.Earliest,
 		Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	})
-	bounds := func(context.Context) (checkpoint.Bounds, error) { return checkpoint.Bounds{Start: 2, End: 10}, nil }
+	bounds := func(context.Context) (checkpoint.Bounds, error) {
+		return checkpoint.Bounds{Start: 2, End: 10, Partitions: 3}, nil
+	}
 	for partition := range int32(3) {
 		_, err := c.Assign(ctx, topic, partition, bounds)
 		require.NoError(t, err)
 	}
-	added, err := c.AssignNew(ctx, topic, 3, bounds)
+	added, err := c.Assign(ctx, topic, 3, bounds)
 	require.NoError(t, err)
 	added.Lose()
 	require.NoError(t, c.Close(ctx))

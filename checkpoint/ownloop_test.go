@@ -61,21 +61,35 @@ func TestDrainDoesNotWaitForAPartitionThatHasEnded(t *testing.T) {
 	})
 }
 
-func TestDrainReportsAPartitionThatWasFencedBeforeIt(t *testing.T) {
-	bubble(t, checkpoint.Config{}, func(t *testing.T, s *fakeStore, c *checkpoint.Checkpointer, p *checkpoint.Partition) {
-		for _, assignAgain := range []bool{true, false} {
-			s.fail(offsetstore.ErrFenced, false)
-			track(t, p, p.Next()).Ack()
-			pass(time.Minute)
-			s.fail(nil, false)
-			if assignAgain {
-				p = assign(t, c, 0)
-			} else {
-				require.ErrorIs(t, c.Drain(ctx), offsetstore.ErrFenced)
-			}
-			require.NoError(t, c.Drain(ctx))
+func TestAPartitionThatHasEndedByItselfIsAnErrorUntilItsOwnerDealsWithIt(t *testing.T) {
+	for _, cause := range []error{offsetstore.ErrFenced, offsetstore.ErrBroken} {
+		for name, dealWithIt := range map[string]func(*testing.T, *checkpoint.Checkpointer, *checkpoint.Partition){
+			"Assign": func(t *testing.T, c *checkpoint.Checkpointer, _ *checkpoint.Partition) { assign(t, c, 0) },
+			"Lose":   func(_ *testing.T, _ *checkpoint.Checkpointer, p *checkpoint.Partition) { p.Lose() },
+			"Revoke": func(t *testing.T, _ *checkpoint.Checkpointer, p *checkpoint.Partition) {
+				require.ErrorIs(t, p.Revoke(ctx), cause)
+			},
+			"Close": func(t *testing.T, c *checkpoint.Checkpointer, _ *checkpoint.Partition) {
+				require.ErrorIs(t, c.Close(ctx), cause)
+			},
+		} {
+			t.Run(name, func(t *testing.T) {
+				bubble(t, checkpoint.Config{}, func(t *testing.T, s *fakeStore, c *checkpoint.Checkpointer, p *checkpoint.Partition) {
+					s.fail(cause, false)
+					require.NoError(t, p.Mark(1000, ""))
+					pass(time.Minute)
+					s.fail(nil, false)
+					async := make(chan error)
+					c.CommitAsync(func(err error) { async <- err })
+					for _, err := range []error{<-async, c.Commit(ctx), c.Drain(ctx), p.Commit(ctx), p.Mark(1001, ""), context.Cause(p.Context())} {
+						require.ErrorIs(t, err, cause)
+					}
+					dealWithIt(t, c, p)
+					require.NoError(t, c.Close(ctx))
+				})
+			})
 		}
-	})
+	}
 }
 
 func TestNoRecordIsAdmittedOnACancelledContext(t *testing.T) {

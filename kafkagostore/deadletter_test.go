@@ -49,11 +49,11 @@ func TestDeadLetterRefusesWhatCouldLoseOrLoop(t *testing.T) {
 }
 
 func TestDeadLetterIsSentAtOnceAndWaitedForWhateverTheWriterSays(t *testing.T) {
-	for given, want := range map[kafka.RequiredAcks]int16{kafka.RequireNone: -1, kafka.RequireOne: 1, kafka.RequireAll: -1} {
+	for _, given := range []kafka.RequiredAcks{kafka.RequireNone, kafka.RequireOne, kafka.RequireAll} {
 		synctest.Test(t, func(t *testing.T) {
 			var partitions []int32
 			writer := onProduce(func(req *produce.Request) kafka.Error {
-				assert.Equal(t, want, req.Acks)
+				assert.EqualValues(t, kafka.RequireAll, req.Acks)
 				assert.Equal(t, "dead", req.Topics[0].Topic)
 				partitions = append(partitions, req.Topics[0].Partitions[0].Partition)
 				return kafka.TopicAuthorizationFailed

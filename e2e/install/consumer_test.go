@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
@@ -24,8 +25,7 @@ const patience = time.Minute // only a failing test waits this long
 
 func TestTheReadmesConsumerResumesAcrossAKill(t *testing.T) {
 	const partitions, end, kills = 3, 30_000, 2
-	broker, app := kafkatest.Apache(t), t.TempDir()
-	user(nil).run(t, ".", "go", "build", "-o", filepath.Join(app, "app"), "./testdata/consumer")
+	broker, app := kafkatest.Apache(t), buildConsumer(t)
 	topic := broker.Name("orders")
 	broker.Create(topic, partitions)
 	broker.Spread(topic, partitions, partitions*end)
@@ -73,6 +73,28 @@ func TestTheReadmesConsumerResumesAcrossAKill(t *testing.T) {
 	}
 	offsets, _ := stored()
 	assert.Equal(t, [partitions]int64{end, end, end}, offsets)
+}
+
+func TestTheReadmesConsumerRefusesASecondCopyAndDeliversNoAbortedRecord(t *testing.T) {
+	broker, app := kafkatest.Apache(t), buildConsumer(t)
+	topic := broker.Name("orders")
+	broker.Create(topic, 1)
+	broker.Begin("aborted", kafkatest.Records(topic, 0, 2)...)(kgo.TryAbort)
+	broker.Begin("committed", kafkatest.Records(topic, 0, 2)...)(kgo.TryCommit)
+	first := startConsumer(t, app, broker.Addr, topic)
+	assert.Equal(t, []record{{0, 3}, {0, 4}}, first.take(2))
+
+	assert.Contains(t, user(nil).fail(t, app, "./app", "-broker", broker.Addr, "-topic", topic), "another consumer has this partition")
+	broker.Fill(topic, 0, 1)
+	assert.Equal(t, []record{{0, 6}}, first.take(1))
+	first.interrupt()
+}
+
+// buildConsumer returns a directory with the program, as "app".
+func buildConsumer(t *testing.T) string {
+	dir := t.TempDir()
+	user(nil).run(t, ".", "go", "build", "-o", filepath.Join(dir, "app"), "./testdata/consumer")
+	return dir
 }
 
 type record struct{ partition, offset int64 }

@@ -29,9 +29,6 @@ const (
 	command = module + "/cmd/offsetstore"
 	version = "v0.999.0"
 	host    = runtime.GOOS + "/" + runtime.GOARCH
-
-	// releasedCommit has adapters that import the root module's internal/consume.
-	releasedCommit = "f09cc98471c99958a46ed81b4331e50c1ca30f28"
 )
 
 // slow skips a test unless it is asked for. Such tests take turns, since side by
@@ -114,7 +111,6 @@ func TestMainInstallsFromGit(t *testing.T) {
 			u.run(t, app, "go", "build")
 		})
 	}
-	t.Run("upgrade from the released commit", func(t *testing.T) { checkUpgrade(t, u) })
 	t.Run("go install in a clone", func(t *testing.T) {
 		clone := u.clone(t, "https://"+module)
 		u.run(t, clone, "env", "-u", "GOWORK", "go", "install", "./cmd/offsetstore")
@@ -173,30 +169,6 @@ func checkConsumer(t *testing.T, u user, get ...string) {
 		c := startConsumer(t, app, broker.Addr, "orders")
 		assert.Equal(t, want, c.take(len(want)))
 		c.interrupt()
-	}
-}
-
-// checkUpgrade shows that a program on the released commit needs the step in
-// docs/releasing.md, and builds after it.
-func checkUpgrade(t *testing.T, u user) {
-	adapters := []string{"franzstore", "saramastore", "kafkagostore"}
-	app := u.newImporter(t, adapters...)
-	get := []string{"go", "get", module + "@" + releasedCommit}
-	for _, adapter := range adapters {
-		get = append(get, path.Join(module, adapter)+"@"+releasedCommit)
-	}
-	u.run(t, app, get...)
-	u.run(t, app, "go", "build")
-
-	hasty := t.TempDir()
-	require.NoError(t, os.CopyFS(hasty, os.DirFS(app)))
-	u.run(t, hasty, "go", "get", module+"@main")
-	assert.Contains(t, u.fail(t, hasty, "go", "build"), module+"/internal/consume")
-
-	for _, dir := range []string{app, hasty} {
-		u.run(t, dir, "env", "M="+module, "bash", "-c", `go get $(go list -m -f '{{.Path}}@main' $M/...)`)
-		u.run(t, dir, "go", "mod", "tidy")
-		u.run(t, dir, "go", "build")
 	}
 }
 

@@ -3,13 +3,15 @@
 package kafka
 
 import (
-	"bufio"
 	"database/sql"
+	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"io"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -18,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
+	"github.com/offsetstore/offsetstore/e2e/internal/oracle"
 	"github.com/offsetstore/offsetstore/e2e/internal/pgtest"
 	"github.com/offsetstore/offsetstore/internal/testenv"
 	"github.com/offsetstore/offsetstore/sqlstore"
@@ -34,41 +37,26 @@ func TestGroupSurvivesChaos(t *testing.T) {
 	testChaos(t, kafkatest.Start)
 	t.Run("without the guards it does not", func(t *testing.T) {
 		c := newChaos(t, kafkatest.Start, memberSettings{ExactlyOnce: true, Unguarded: true})
-		var repeated int
-		c.play(func() bool {
-			_, repeated = c.countResults()
-			return repeated > 0
-		})
-		t.Logf("%d records were repeated", repeated)
-		assert.Positive(t, repeated, "the events never made a stale member write")
+		c.play(func() bool { return errors.Is(c.history.Check(oracle.ExactlyOnce), oracle.ErrRepeated) })
+		assert.ErrorIs(t, c.history.Check(oracle.ExactlyOnce), oracle.ErrRepeated, "the events never made a stale member write")
 	})
 }
 
 func TestGroupSurvivesChaosOnApacheKafka(t *testing.T) { testChaos(t, kafkatest.Apache) }
 
 func testChaos(t *testing.T, start func(testing.TB) *kafkatest.Broker) {
-	t.Run("at least once loses nothing", func(t *testing.T) {
-		c := newChaos(t, start, memberSettings{})
-		c.play(func() bool { return false })
-		var lost, repeated int
-		for p, end := range c.ends {
-			for offset := range end {
-				times := int(c.reported[p][offset].Load())
-				lost, repeated = lost+max(0, 1-times), repeated+max(0, times-1)
+	for _, semantics := range []oracle.Semantics{oracle.AtLeastOnce, oracle.ExactlyOnce} {
+		t.Run(string(semantics), func(t *testing.T) {
+			c := newChaos(t, start, memberSettings{ExactlyOnce: semantics == oracle.ExactlyOnce})
+			c.play(func() bool { return false })
+			for p, end := range c.ends {
+				c.history.Add(c.event(oracle.Ends, int32(p), end))
 			}
-		}
-		t.Logf("%d records were repeated", repeated)
-		assert.Zero(t, lost)
-		assert.False(t, c.wentBack, "a position went back")
-	})
-	t.Run("exactly once leaves each record once", func(t *testing.T) {
-		c := newChaos(t, start, memberSettings{ExactlyOnce: true})
-		c.play(func() bool { return false })
-		distinct, repeated := c.countResults()
-		assert.Equal(t, chaosRecords, distinct)
-		assert.Zero(t, repeated)
-		assert.False(t, c.wentBack, "a position went back")
-	})
+			if err := c.history.Check(semantics); err != nil {
+				t.Errorf("%v\n%v", err, &c.history)
+			}
+		})
+	}
 }
 
 // chaos is a group of three processes, which take turns among the clients.
@@ -84,15 +72,16 @@ type chaos struct {
 	produced  int
 	ends      [chaosPartitions]int64
 	positions [chaosPartitions]int64 // as last seen
-	wentBack  bool
-	reported  [chaosPartitions][chaosRecords/chaosPartitions + 1]atomic.Int32
+	reports   *os.File               // to which all members append
+	unread    []byte                 // the beginning of a report
+	history   oracle.History
 }
 
 type process struct {
 	cmd     *exec.Cmd
 	stdin   io.Closer
 	stderr  logBuffer
-	reports atomic.Int64
+	reports int
 	done    chan struct{}
 	err     error
 }
@@ -110,8 +99,14 @@ func newChaos(t *testing.T, start func(testing.TB) *kafkatest.Broker, settings m
 	c.db.SetMaxOpenConns(1)
 	c.store, err = sqlstore.Open(t.Context(), c.db, c.settings.Group)
 	require.NoError(t, err)
-	_, err = c.db.Exec(createResults)
+	_, err = c.db.Exec(createResults + `; ALTER TABLE results ADD COLUMN seq bigserial`)
 	require.NoError(t, err)
+	c.reports, err = os.Create(filepath.Join(t.TempDir(), "reports"))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = c.reports.Close() })
+	for p := range int32(chaosPartitions) {
+		c.history.Add(c.event(oracle.Stored, p, 0)) // which the first look may miss
+	}
 	return c
 }
 
@@ -188,26 +183,20 @@ func (c *chaos) freeze(i int) {
 
 func (c *chaos) join(i int) {
 	settings := c.settings
-	settings.Client = clients[i%len(clients)].name
+	settings.Client, settings.Number = clients[i%len(clients)].name, byte(i)
 	arg, err := json.Marshal(settings)
 	require.NoError(c, err)
 	p := &process{cmd: testenv.Child(c, "member", string(arg)), done: make(chan struct{})}
 	p.cmd.Stderr = &p.stderr
 	p.stdin, err = p.cmd.StdinPipe()
 	require.NoError(c, err)
-	stdout, err := p.cmd.StdoutPipe()
+	reports, err := os.OpenFile(c.reports.Name(), os.O_WRONLY|os.O_APPEND, 0)
 	require.NoError(c, err)
+	defer reports.Close()
+	p.cmd.Stdout = reports
 	require.NoError(c, p.cmd.Start())
 	go func() {
 		defer close(p.done)
-		reports, report := bufio.NewReader(stdout), make([]byte, 3)
-		for {
-			if _, err := io.ReadFull(reports, report); err != nil {
-				break
-			}
-			c.reported[report[0]][int(report[1])<<8|int(report[2])].Add(1)
-			p.reports.Add(1)
-		}
 		p.err = p.cmd.Wait()
 	}()
 	c.Cleanup(func() {
@@ -249,7 +238,9 @@ func (p *process) ended() bool {
 func (c *chaos) produce(n int) {
 	c.broker.Spread(c.settings.Topic, chaosPartitions, n)
 	for i := range n {
-		c.ends[i%chaosPartitions]++
+		p := int32(i % chaosPartitions)
+		c.history.Add(c.event(oracle.Produced, p, c.ends[p])) // with one worker, a partition is one key
+		c.ends[p]++
 	}
 	c.produced += n
 }
@@ -257,9 +248,9 @@ func (c *chaos) produce(n int) {
 // catchAtWork adds records, and returns as a member is handling them.
 func (c *chaos) catchAtWork(i int) {
 	p := c.members[i]
-	before := p.reports.Load()
+	before := p.reports
 	c.produce(wave)
-	c.until("the member is at work", func() bool { return p.reports.Load() > before })
+	c.until("the member is at work", func() bool { return p.reports > before })
 }
 
 // settle waits until the group has so many members, and returns its generation.
@@ -282,11 +273,7 @@ func (c *chaos) until(what string, holds func() bool) {
 	c.Helper()
 	deadline := time.Now().Add(patience)
 	for tick := time.Tick(25 * time.Millisecond); ; <-tick {
-		positions, _ := c.store.List(c.Context()) // fails on a connection from before the restart
-		for _, p := range positions {
-			c.wentBack = c.wentBack || p.Offset < c.positions[p.Partition]
-			c.positions[p.Partition] = p.Offset
-		}
+		c.observe()
 		if holds() {
 			return
 		}
@@ -299,8 +286,51 @@ func (c *chaos) until(what string, holds func() bool) {
 	}
 }
 
-func (c *chaos) countResults() (distinct, repeated int) {
-	require.NoError(c, c.db.QueryRow(`SELECT count(*), coalesce(sum(n - 1), 0)::int FROM
-		(SELECT count(*) AS n FROM results GROUP BY part, record) AS times`).Scan(&distinct, &repeated))
-	return distinct, repeated
+func (c *chaos) event(kind oracle.Kind, partition int32, offset int64) oracle.Event {
+	return oracle.Event{Kind: kind, Log: oracle.Log{Topic: c.settings.Topic, Partition: partition}, Offset: offset}
+}
+
+// observe adds to the history. It reads the positions first, so that all they cover is seen too.
+func (c *chaos) observe() {
+	positions, err := c.store.List(c.Context())
+	c.readReports()
+	if err != nil || c.settings.ExactlyOnce && c.takeResults() != nil {
+		return // on a connection from before the restart
+	}
+	for _, p := range positions {
+		if p.Offset != c.positions[p.Partition] {
+			c.positions[p.Partition] = p.Offset
+			c.history.Add(c.event(oracle.Stored, p.Partition, p.Offset))
+		}
+	}
+}
+
+func (c *chaos) readReports() {
+	more, err := io.ReadAll(c.reports)
+	require.NoError(c, err)
+	for c.unread = append(c.unread, more...); len(c.unread) >= memberReport; c.unread = c.unread[memberReport:] {
+		member, partition, offset := c.unread[0], int32(c.unread[1]), int64(binary.BigEndian.Uint16(c.unread[2:]))
+		if p := c.members[member]; p != nil {
+			p.reports++
+		}
+		if !c.settings.ExactlyOnce {
+			c.history.Add(c.event(oracle.Handled, partition, offset))
+		}
+	}
+}
+
+// takeResults moves the rows that have committed to the history.
+func (c *chaos) takeResults() error {
+	rows, err := c.db.QueryContext(c.Context(), `WITH taken AS (DELETE FROM results RETURNING *) SELECT part, record FROM taken ORDER BY seq`)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var partition int32
+		var offset int64
+		require.NoError(c, rows.Scan(&partition, &offset))
+		c.history.Add(c.event(oracle.Handled, partition, offset))
+	}
+	return rows.Err()
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -171,10 +172,10 @@ func TestDeadLetterThatKafkaRefusesLeavesItsRecordUnacked(t *testing.T) {
 		switch {
 		case s.client.name == "kafka-go":
 			assert.ErrorIs(s, err, kafkago.MessageSizeTooLarge)
-		case noAcks:
-			assert.ErrorIs(s, err, offsetstore.ErrInvalid)
 		case s.client.name == "sarama":
 			assert.ErrorIs(s, err, sarama.ErrMessageSizeTooLarge)
+		case noAcks:
+			assert.ErrorIs(s, err, offsetstore.ErrInvalid)
 		default:
 			assert.ErrorIs(s, err, kerr.MessageTooLarge)
 		}
@@ -208,7 +209,20 @@ func TestDeadLetterInFlightNeitherHoldsUpTheStopNorAcks(t *testing.T) {
 		})
 		r := job.start(s)
 		r.until("the dead letter is in flight", arrived.Load)
-		r.stop()
+		r.cancel()
+		require.Equal(s, context.Canceled, r.wait())
 		assert.EqualValues(s, 4, s.stored(0))
+	})
+}
+
+func TestDeadLetterWaitsForAllReplicas(t *testing.T) {
+	eachClientOnFake(t, func(s *scene) {
+		s.seed(1, 10)
+		job := newDeadLetterJob(s, 4)
+		toAll := s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Observe: true, Count: -1, When: func(req kmsg.Request) bool {
+			return req.(*kmsg.ProduceRequest).Acks == -1
+		}})
+		require.NoError(s, job.start(s).wait())
+		assert.Equal(s, 1, toAll.Hits())
 	})
 }

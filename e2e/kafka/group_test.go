@@ -41,12 +41,12 @@ func TestGroupRefusesAStoreThatCannotFenceUnlessThereIsOneMember(t *testing.T) {
 		r.untilStored(10, 10)
 		r.untilSettled(1, 2)
 		r.stop()
-		assert.Equal(s, span(0, 10), r.offsets(0))
+		assert.Equal(s, span(7, 10), r.offsets(0))
 		assert.Equal(s, span(4, 10), r.offsets(1))
 	})
 }
 
-func TestGroupNeitherUsesNorWritesKafkasOwnOffsets(t *testing.T) {
+func TestGroupTakesOverKafkasOwnOffsetsAndWritesNone(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		s.seed(2, 10)
 		s.useGroup()
@@ -59,13 +59,7 @@ func TestGroupNeitherUsesNorWritesKafkasOwnOffsets(t *testing.T) {
 		assert.Equal(s, span(4, 10), r.offsets(1))
 		assert.Equal(s, []int64{7, 7}, s.broker.Committed(s.group, s.topic))
 		assert.Empty(s, s.broker.Group(s.group).Members, "a clean stop leaves the group")
-		warning := s.log.String()
-		assert.Regexp(s, "^[^\n]*offsetstore copy.* partitions=1 .*partition=0 offset=7\n$", warning)
-
-		r = s.start(nil)
-		r.untilSettled(1, 2)
-		r.stop()
-		assert.Equal(s, warning, s.log.String(), "with everything stored, a healthy run warns of nothing")
+		assert.Empty(s, s.log.String())
 	})
 }
 

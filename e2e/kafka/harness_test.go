@@ -56,6 +56,8 @@ type scene struct {
 
 	db  *sql.DB         // after useSQLite
 	sql *sqlstore.Store // on db, without the faults
+
+	withPages bool // consumers get sql itself, and so a history and facts
 }
 
 func newScene(t *testing.T, c client, broker *kafkatest.Broker) *scene {
@@ -217,6 +219,9 @@ func (s *scene) startBatch(handle func(context.Context, *run, record) error) *ru
 }
 
 func (s *scene) consumerStore() offsetstore.Store {
+	if s.withPages {
+		return s.sql
+	}
 	if claimer, ok := s.store.Store.(offsetstore.Claimer); ok {
 		return claimingStore{s.store, claimer}
 	}

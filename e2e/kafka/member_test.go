@@ -20,6 +20,8 @@ const (
 	chaosSession = 3 * time.Second
 	// pace keeps a member at work for long enough to be caught in the act.
 	pace = 200 * time.Microsecond
+	// memberReport has a byte for the member, one for the partition and two for the offset.
+	memberReport = 4
 )
 
 // memberSettings is the argument of a member process.
@@ -27,10 +29,11 @@ type memberSettings struct {
 	Client, Broker, DSN    string
 	Topic, Group           string
 	ExactlyOnce, Unguarded bool
+	Number                 byte
 }
 
 // memberProcess is one member of a group on PostgreSQL. It reports each record on
-// stdout, in three bytes, and leaves the group when stdin ends.
+// stdout, and leaves the group when stdin ends.
 func memberProcess(args []string) error {
 	var m memberSettings
 	if err := json.Unmarshal([]byte(args[0]), &m); err != nil {
@@ -59,7 +62,7 @@ func memberProcess(args []string) error {
 	report := func(records ...record) error {
 		var out []byte
 		for _, r := range records {
-			out = append(out, byte(r.Partition), byte(r.Offset>>8), byte(r.Offset))
+			out = append(out, m.Number, byte(r.Partition), byte(r.Offset>>8), byte(r.Offset))
 		}
 		_, err := os.Stdout.Write(out)
 		return err

@@ -41,9 +41,9 @@ func TestBoundsTellsTheLogAsItIsNow(t *testing.T) {
 		expect := func(start, end int64) {
 			bounds, err := boundsOf(s.topic, 1)(s.Context())
 			require.NoError(s, err)
-			assert.Equal(s, s.client.name != "sarama", bounds.Epochs != nil)
-			bounds.Epochs = nil
-			assert.Equal(s, checkpoint.Bounds{Start: start, End: end, TopicID: s.broker.TopicID(s.topic)}, bounds)
+			assert.NotNil(s, bounds.Epochs)
+			bounds.Epochs, bounds.Unstable = nil, 0 // which goes by the client's isolation level
+			assert.Equal(s, checkpoint.Bounds{Start: start, End: end, TopicID: s.broker.TopicID(s.topic), Partitions: 2, Watch: true}, bounds)
 		}
 		s.seed(2, 10)
 		s.broker.Trim(s.topic, 1, 4)
@@ -64,9 +64,6 @@ func TestBoundsTellsTheLogAsItIsNow(t *testing.T) {
 
 func TestBoundsLetsAssignNoticeALogThatWasCut(t *testing.T) {
 	eachClientOnFake(t, func(s *scene) {
-		if s.client.name == "sarama" {
-			s.Skip("sarama cannot ask where an epoch ends")
-		}
 		// Epoch 0 ends at 30, and the position says that record 39 was in it.
 		s.seed(1, 30)
 		s.broker.ShufflePartitionLeaders()

@@ -96,13 +96,13 @@ func TestAMemberStartsFromTheStoreThenKafkaThenOnMissing(t *testing.T) {
 		s.seed(4, 10)
 		s.useGroup()
 		s.cfg.Checkpoint.OnMissing, s.cfg.Checkpoint.Interval = checkpoint.Latest, never
-		s.broker.Commit(s.group, s.topic, 5, 5, 5)
-		require.NoError(s, errors.Join(s.store.Save(s.topic, 0, 2), s.store.Save(s.topic, 1, 8)))
+		s.broker.Commit(s.group, s.topic, 5, 5)
+		require.NoError(s, errors.Join(s.store.Save(s.topic, 0, 2), s.store.Save(s.topic, 3, 8)))
 		o := s.newOwnLoop(kgo.ConsumeResetOffset(kgo.NewOffset().AtStart())).begin()
 		o.untilHandled(15)
-		o.untilStored(2, 8, 5, 10)
+		o.untilStored(2, 5, 10, 8)
 		o.stop()
-		for p, from := range []int64{2, 8, 5, 10} {
+		for p, from := range []int64{2, 5, 10, 8} {
 			assert.Equal(s, span(from, 10), o.offsets(int32(p)))
 			assert.EqualValues(s, 10, s.stored(int32(p)))
 		}
@@ -110,7 +110,7 @@ func TestAMemberStartsFromTheStoreThenKafkaThenOnMissing(t *testing.T) {
 		require.NoError(s, err)
 		assert.Equal(s, s.broker.TopicID(s.topic), position.TopicID)
 		assert.EqualValues(s, 10, position.Epoch.Offset)
-		assert.Equal(s, []int64{5, 5, 5}, s.broker.Committed(s.group, s.topic))
+		assert.Equal(s, []int64{5, 5}, s.broker.Committed(s.group, s.topic))
 		assert.Contains(s, s.log.String(), "kgo.ConsumeResetOffset")
 	})
 }

@@ -347,13 +347,24 @@ func TestAWrappedHandlerIsHealthyBetweenTwoSessions(t *testing.T) {
 	require.Error(t, monitor.Healthy(forever))
 }
 
-func TestWrapWarnsOfAVersionWithoutTopicIDs(t *testing.T) {
-	s := fakeGroupScene(t, 1)
-	s.cfg.sarama = func(conf *sarama.Config) { conf.Version = sarama.V2_6_0_0 }
-	r := s.startWrapped(groupHandler{})
-	r.untilStored(10)
-	r.stop()
-	assert.Contains(t, s.log.String(), "below 2.8.0")
+func TestWrapEndsWhenItsTopicIsRecreatedWhateverSaramasVersion(t *testing.T) {
+	eachBroker(t, func(s *scene) {
+		s.seed(1, 10)
+		s.useGroup()
+		s.cfg.sarama = func(conf *sarama.Config) { conf.Version = sarama.V2_6_0_0 }
+		r := s.startWrapped(groupHandler{})
+		r.untilStored(10)
+		s.broker.Delete(s.topic)
+		s.seed(1, 15)
+		require.ErrorIs(s, r.wait(), checkpoint.ErrTopicRecreated)
+		assert.EqualValues(s, 10, s.stored(0))
+
+		s.cfg.Checkpoint.OnOutOfRange = checkpoint.Earliest
+		r = s.startWrapped(groupHandler{})
+		r.untilStored(15)
+		r.stop()
+		assert.Equal(s, span(0, 15), r.offsets(0))
+	})
 }
 
 func TestWrapRefusesWhatItCannotKeepSafe(t *testing.T) {

@@ -84,10 +84,10 @@ func TestSaramaFetchSettingsReachTheBroker(t *testing.T) {
 		set  fetchLimits
 		want fetchLimits
 	}{
-		"defaults":         {fetchLimits{1, 1 << 20, 50 << 20, 500, 0}, fetchLimits{1, 1 << 20, 8 << 20, 500, 0}},
+		"defaults":         {fetchLimits{1, 1 << 20, 50 << 20, 500, 0}, fetchLimits{1, 1 << 20, 8 << 20, 500, 1}},
 		"all set":          {fetchLimits{7, 2000, 3000, 40, 1}, fetchLimits{7, 2000, 3000, 40, 1}},
-		"large partitions": {fetchLimits{1, 20 << 20, 50 << 20, 500, 0}, fetchLimits{1, 20 << 20, 50 << 20, 500, 0}},
-		"clamped":          {fetchLimits{1, 1<<31 - 1, 1<<31 - 1, 1, 0}, fetchLimits{1, 1 << 30, 1 << 30, 10, 0}},
+		"large partitions": {fetchLimits{1, 20 << 20, 50 << 20, 500, 0}, fetchLimits{1, 20 << 20, 50 << 20, 500, 1}},
+		"clamped":          {fetchLimits{1, 1<<31 - 1, 1<<31 - 1, 1, 0}, fetchLimits{1, 1 << 30, 1 << 30, 10, 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := settingsScene(t, "sarama")

@@ -195,22 +195,19 @@ func TestOneOldEndOffsetDecidesNothing(t *testing.T) {
 func TestTheBacklogIsReadWhileTheEndIsNotAvailable(t *testing.T) {
 	eachClientOnFake(t, func(s *scene) {
 		s.seed(2, 10)
-		require.NoError(s, s.store.Save(s.topic, 0, 4))
+		require.NoError(s, s.store.Save(s.topic, 1, 4))
 		s.cfg.Checkpoint.OnMissing = checkpoint.Latest
 		fault := s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Topic: s.topic, Err: kerr.OffsetNotAvailable, Count: -1, When: isForEnd})
 		r := s.start(nil)
-		r.untilStored(10)
-		assert.EqualValues(s, absent, s.stored(1), "Latest cannot do without the end")
+		r.untilStored(absent, 10) // Latest cannot do without the end
 		fault.Remove()
 		r.untilStored(10, 10)
 		r.stop()
-		assert.Equal(s, span(4, 10), r.offsets(0))
-		assert.Empty(s, r.offsets(1))
+		assert.Empty(s, r.offsets(0))
+		assert.Equal(s, span(4, 10), r.offsets(1))
 	})
 }
 
-// A metadata update that is in flight when a partition is added makes franz-go list
-// the log's bounds before it fetches.
 func TestTheClientDoesNotWaitForAnEndThatIsNotAvailable(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, clients[0], kafkatest.Start(t))

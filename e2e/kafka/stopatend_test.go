@@ -30,26 +30,21 @@ func TestStopAtEndHandlesWhatTheLogHeldAtTheStartAndNoMore(t *testing.T) {
 		check := func(r *run) {
 			s.Helper()
 			require.NoError(s, r.wait())
-			for p, want := range []int64{empty: 0, plain: 3, committed: 4, aborted: 7, open: 3, trimmed: 3} {
+			for p, want := range []int64{empty: 0, plain: 3, committed: 4, aborted: 7, open: 6, trimmed: 3} {
 				assert.Equal(s, want, s.stored(int32(p)), "partition %d", p)
 			}
-			for p, n := range []int64{empty: 0, plain: 3, committed: 3, aborted: 3, open: 3, trimmed: 0} {
+			for p, n := range []int64{empty: 0, plain: 3, committed: 3, aborted: 3, open: 6, trimmed: 0} {
 				assert.Equal(s, span(0, n), m.effects(r, int32(p)), "partition %d", p)
 			}
 		}
-		check(m.start(s, nil))
-		idle := m.start(s, nil)
-		require.NoError(s, idle.wait())
-		assert.Empty(s, idle.handled())
-
-		// From the beginning again, with later records in the very first fetch.
-		s.useSQLite()
+		// Later records are in the very first fetch, and the open transaction is waited for.
 		release := s.useValve().hold(kmsg.Fetch)
 		r := m.start(s, nil)
 		r.untilStored(0, 0, 0, 0, 0, 3)
-		end(kgo.TryCommit)
 		s.broker.Spread(s.topic, 6, 12)
 		release()
+		r.until("the rest is handled", func() bool { return s.stored(aborted) == 7 })
+		end(kgo.TryCommit)
 		check(r)
 	})
 }

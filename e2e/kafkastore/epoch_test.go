@@ -6,15 +6,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
 	"github.com/offsetstore/offsetstore/franzstore"
 )
 
-func TestEpochIsTheCommitsLeaderEpoch(t *testing.T) {
+func TestEpochIsWrittenAsTheCommitsAndBelievedOnlyFromATag(t *testing.T) {
 	for name, start := range map[string]func(testing.TB) *kafkatest.Broker{"kfake": kafkatest.Start, "apache": kafkatest.Apache} {
 		t.Run(name, func(t *testing.T) {
 			broker := start(t)
@@ -41,23 +40,20 @@ func TestEpochIsTheCommitsLeaderEpoch(t *testing.T) {
 				require.NoError(t, err)
 				assert.Equal(t, c.inKafka, committed[topic][0].LeaderEpoch, "%+v", c)
 
+				got, err := store.Get(t.Context(), topic, 0)
+				require.NoError(t, err)
+				assert.Equal(t, &offsetstore.Position{Topic: topic, Offset: c.offset}, got, "any client may have committed it")
+
+				tagged := p
+				tagged.Metadata = checkpoint.Tag(p)
+				require.NoError(t, store.Commit(t.Context(), tagged))
 				if c.inKafka < 0 {
 					p.Epoch = offsetstore.Epoch{}
 				}
-				got, err := store.Get(t.Context(), topic, 0)
+				got, err = store.Get(t.Context(), topic, 0)
 				require.NoError(t, err)
 				assert.Equal(t, &p, got)
 			}
 		})
 	}
-}
-
-func TestProtocolWithoutEpochsLeavesThemUnknown(t *testing.T) {
-	broker, current := start(t)
-	require.NoError(t, current.Commit(t.Context(), offsetstore.Position{Topic: "orders", Offset: 40, Epoch: offsetstore.Epoch{Number: 3, Offset: 40}}))
-	old, err := franzstore.NewStore(connect(t, broker, kgo.MaxVersions(kversion.V2_0_0())), "billing")
-	require.NoError(t, err)
-	got, err := old.List(t.Context())
-	require.NoError(t, err)
-	assert.Equal(t, []offsetstore.Position{{Topic: "orders", Offset: 40}}, got)
 }

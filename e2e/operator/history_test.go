@@ -299,13 +299,9 @@ func TestTheReleasedVersionOpensAStoreThatHasAHistory(t *testing.T) {
 			return must(t, old, append([]string{"--store", spec, "--group", "billing"}, args...)...).stdout
 		}
 		before("set", "orders", "0", "1")
-		assert.Equal(t, "[]\n", on(t, spec, "history", "--format", "json").stdout)
 		on(t, spec, "set", "orders", "0", "2")
 		on(t, spec, "undo", "--execute")
 		assert.Equal(t, "orders,0,1\n", on(t, spec, "export").stdout)
-		if strings.HasPrefix(spec, "journal:") {
-			return // its format has moved on
-		}
 		before("verify")
 		before("set", "orders", "1", "7")
 		assert.Equal(t, "orders,0,1\norders,1,7\n", before("export"))

@@ -151,7 +151,7 @@ func (b *Book) Starts() (starts Starts) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, p := range b.pages {
-		starts = append(starts, p.Starts...)
+		starts = starts.with(p.Starts)
 	}
 	return starts
 }
@@ -184,7 +184,7 @@ func (b *Book) Write(ctx context.Context) error {
 		p.Marks = slices.Collect(maps.Keys(b.marks))
 		for _, name := range slices.Sorted(maps.Keys(b.pages)) {
 			if old := b.pages[name]; !old.isEmpty() {
-				p.Starts, merged = append(p.Starts, old.Starts...), append(merged, name)
+				p.Starts, merged = p.Starts.with(old.Starts), append(merged, name)
 			}
 		}
 	}

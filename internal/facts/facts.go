@@ -44,6 +44,20 @@ func (s Start) saw(topic string) (_ Topic, looked bool) {
 // what is new to any start is new to the earliest.
 type Starts []Start
 
+// with leaves out the copies that merging makes.
+func (starts Starts) with(more Starts) Starts {
+	for _, other := range more {
+		if !slices.ContainsFunc(starts, func(s Start) bool {
+			return maps.Equal(s.Topics, other.Topics) && slices.EqualFunc(s.Patterns, other.Patterns, isSame)
+		}) {
+			starts = append(starts, other)
+		}
+	}
+	return starts
+}
+
+func isSame(a, b *regexp.Regexp) bool { return a.String() == b.String() }
+
 // Know reports whether a start has looked for the topic.
 func (starts Starts) Know(topic string) bool {
 	return slices.ContainsFunc(starts, func(s Start) bool {
@@ -55,7 +69,7 @@ func (starts Starts) Know(topic string) bool {
 // Cover reports whether another start would add nothing.
 func (starts Starts) Cover(other Start) bool {
 	for _, pattern := range other.Patterns {
-		same := func(p *regexp.Regexp) bool { return p.String() == pattern.String() }
+		same := func(p *regexp.Regexp) bool { return isSame(p, pattern) }
 		if !slices.ContainsFunc(starts, func(s Start) bool { return slices.ContainsFunc(s.Patterns, same) }) {
 			return false
 		}

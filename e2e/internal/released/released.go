@@ -1,4 +1,4 @@
-// Package released gives tests the source of the first release.
+// Package released gives tests the source of the last release.
 package released
 
 import (
@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,11 +14,12 @@ import (
 	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
-const commit = "f09cc98471c99958a46ed81b4331e50c1ca30f28"
-
 // Extract returns the root of a copy. It is for the packages directly under e2e.
 func Extract(t testing.TB) (root string) {
 	t.Helper()
+	named, err := os.ReadFile("../../.ci/api-base")
+	require.NoError(t, err)
+	commit := strings.TrimSpace(string(named))
 	git := testenv.Tool(t, "git")
 	if exec.CommandContext(t.Context(), git, "cat-file", "-e", commit).Run() != nil {
 		testenv.Missing(t, "this test needs a clone with its whole history: run git fetch --unshallow")

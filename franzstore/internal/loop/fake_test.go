@@ -75,7 +75,7 @@ func (f *fakeSource) Topics(context.Context, []string) (map[string]Topic, error)
 	if f.down {
 		return nil, context.DeadlineExceeded
 	}
-	return map[string]Topic{orders: {f.id, int32(len(f.logs))}}, nil
+	return map[string]Topic{orders: {ID: f.id, Partitions: int32(len(f.logs))}}, nil
 }
 
 func (f *fakeSource) Bounds(_ context.Context, key Key) (checkpoint.Bounds, error) {

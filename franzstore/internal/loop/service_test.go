@@ -65,6 +65,21 @@ func TestStopAtEndHandlesWhatTheLogsHeldAndNoMore(t *testing.T) {
 	}
 }
 
+func TestStopAtEndThatIsCancelledCommitsAndSaysSo(t *testing.T) {
+	for _, isDown := range []bool{false, true} {
+		inWorld(t, 1, func(w *world) {
+			w.src.fill(0, 1000, 1, 0)
+			w.cfg.StopAtEnd, w.src.down = true, isDown
+			w.start(at(300, hanging, quick))
+			w.cancel()
+			assert.Equal(w, context.Canceled, <-w.done)
+			if !isDown {
+				assert.EqualValues(w, 300, w.stored(0))
+			}
+		})
+	}
+}
+
 func TestStopAtEndIsNoSuccessWithoutItsCommit(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.src.fill(0, 10, 1, 0)
