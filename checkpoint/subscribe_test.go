@@ -421,12 +421,17 @@ func TestHiddenMarkersArePassedWhenIdleAndAtTheLastCommit(t *testing.T) {
 
 func TestTheTagHasFormat1(t *testing.T) {
 	stored := offsetstore.Position{Offset: 42, Epoch: offsetstore.Epoch{Number: 7, Offset: 42}}
-	require.Equal(t, "offsetstore: offset 42, epoch 7", checkpoint.Tag(stored))
-	believed, ours := checkpoint.Untag(offsetstore.Position{Offset: 42, Metadata: "offsetstore: offset 42, epoch 7"})
+	require.Equal(t, "offsetstore: copy of offset 42, epoch 7", checkpoint.Tag(stored))
+	believed, ours := checkpoint.Untag(offsetstore.Position{Offset: 42, Metadata: "offsetstore: copy of offset 42, epoch 7"})
 	require.True(t, ours)
 	require.Equal(t, stored, believed)
 
-	believed, ours = checkpoint.Untag(offsetstore.Position{Offset: 42, Metadata: "offsetstore: offset 42, epoch -1", Epoch: stored.Epoch})
+	believed, ours = checkpoint.Untag(offsetstore.Position{Offset: 42, Metadata: "offsetstore: copy of offset 42, epoch -1", Epoch: stored.Epoch})
 	require.True(t, ours)
 	require.Zero(t, believed.Epoch)
+
+	require.Equal(t, "offsetstore: offset 42, epoch 7", checkpoint.TagEpoch(stored).Metadata)
+	believed, ours = checkpoint.Untag(checkpoint.TagEpoch(stored))
+	require.False(t, ours)
+	require.Equal(t, stored, believed)
 }

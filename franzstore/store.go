@@ -25,7 +25,8 @@ import (
 // moving positions in and out. Kafka cannot keep all that other stores do:
 //
 //   - TopicID is dropped. Metadata is kept. Epoch is written as the commit's leader
-//     epoch, and read only from a commit of Mirror's, since other clients' are wrong.
+//     epoch. Other clients' are wrong, so it is read only with a tag that vouches for
+//     it, for which a position with Metadata has no room.
 //   - Offsets expire once the group has been empty for offsets.retention.minutes
 //     (seven days by default), and go when their topic is deleted.
 //   - Only partitions that exist can be written, and only while the group has no
@@ -136,7 +137,7 @@ func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) e
 	last := map[loop.Key]offsetstore.Position{}
 	for _, p := range positions {
 		invalid = append(invalid, fail("save", p.Topic, p.Partition, p.Validate()))
-		last[loop.KeyOf(p)] = p
+		last[loop.KeyOf(p)] = checkpoint.TagEpoch(p)
 	}
 	if err := loop.Join(invalid); err != nil || len(positions) == 0 {
 		return err

@@ -70,7 +70,8 @@ type Config struct {
 
 	// TopicPattern adds the topics whose names match, now or later, apart from
 	// Kafka's internal ones. It matches anywhere in a name unless it has ^ and $.
-	// A topic that appears while the consumer runs starts at its beginning.
+	// A topic that appears while the consumer runs starts at its beginning, and under
+	// Latest so does one that came while it was stopped.
 	TopicPattern *regexp.Regexp
 
 	// BatchSize is the most records that ConsumeBatch and ConsumeTx give to one call

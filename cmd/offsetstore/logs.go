@@ -125,6 +125,9 @@ func (b *broker) boundsOf(ctx context.Context, k key, positions []map[key]offset
 	for _, given := range positions {
 		if p := given[k]; log.err == nil && p.Epoch != (offsetstore.Epoch{}) && !isOtherTopic(p.TopicID, log.topicID) {
 			log.epochEnds[p.Epoch.Number], log.err = got.Epochs.EndOf(ctx, p.Epoch.Number)
+			if errors.Is(log.err, checkpoint.ErrOutOfRange) { // another log, of which no record is known to be handled
+				log.epochEnds[p.Epoch.Number], log.err = log.start, nil
+			}
 		}
 	}
 	return log

@@ -41,7 +41,7 @@ func TestGroupRefusesAStoreThatCannotFenceUnlessThereIsOneMember(t *testing.T) {
 		r.untilStored(10, 10)
 		r.untilSettled(1, 2)
 		r.stop()
-		assert.Equal(s, span(7, 10), r.offsets(0))
+		assert.Equal(s, span(0, 10), r.offsets(0))
 		assert.Equal(s, span(4, 10), r.offsets(1))
 	})
 }
@@ -55,7 +55,7 @@ func TestGroupTakesOverKafkasOwnOffsetsAndWritesNone(t *testing.T) {
 		r := s.start(nil)
 		r.untilStored(10, 10)
 		r.stop()
-		assert.Equal(s, span(0, 10), r.offsets(0))
+		assert.Equal(s, span(7, 10), r.offsets(0))
 		assert.Equal(s, span(4, 10), r.offsets(1))
 		assert.Equal(s, []int64{7, 7}, s.broker.Committed(s.group, s.topic))
 		assert.Empty(s, s.broker.Group(s.group).Members, "a clean stop leaves the group")

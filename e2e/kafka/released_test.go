@@ -8,7 +8,6 @@ import (
 	"database/sql"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"sync"
@@ -36,7 +35,7 @@ func TestGroupWithAReleasedMemberLosesNothing(t *testing.T) {
 		t.Skip("builds a program twice")
 	}
 	kafkatest.Apache(t) // skips before anything is built
-	released := build(t, "released", extractReleased(t), "./testdata/member", "GOWORK=off")
+	before := build(t, "released", filepath.Join(released.Extract(t), "e2e", "kafka"), "./testdata/member", "GOWORK=off")
 	current := build(t, "current", ".", "./testdata/member")
 
 	for _, c := range []struct{ client, balancer string }{
@@ -46,7 +45,7 @@ func TestGroupWithAReleasedMemberLosesNothing(t *testing.T) {
 		{"sarama", "sticky"},
 		{"sarama", "cooperative-sticky"},
 	} {
-		for _, programs := range [][2]string{{released, current}, {current, released}} {
+		for _, programs := range [][2]string{{before, current}, {current, before}} {
 			t.Run(fmt.Sprintf("%s %s led by the %s member", c.client, c.balancer, filepath.Base(programs[0])), func(t *testing.T) {
 				t.Parallel()
 				g := newMixedGroup(t, c.client, c.balancer)
@@ -60,14 +59,6 @@ func TestGroupWithAReleasedMemberLosesNothing(t *testing.T) {
 			})
 		}
 	}
-}
-
-// extractReleased returns this package's directory in a copy of the released
-// commit, to which it has added the member program.
-func extractReleased(t *testing.T) string {
-	dir := filepath.Join(released.Extract(t), "e2e", "kafka")
-	require.NoError(t, os.CopyFS(filepath.Join(dir, "testdata", "member"), os.DirFS("testdata/member")))
-	return dir
 }
 
 func build(t *testing.T, name, dir, pkg string, env ...string) (program string) {

@@ -8,12 +8,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
 	"github.com/offsetstore/offsetstore/franzstore"
 )
 
-func TestEpochIsWrittenAsTheCommitsAndBelievedOnlyFromATag(t *testing.T) {
+func TestEpochIsTheCommitsLeaderEpoch(t *testing.T) {
 	for name, start := range map[string]func(testing.TB) *kafkatest.Broker{"kfake": kafkatest.Start, "apache": kafkatest.Apache} {
 		t.Run(name, func(t *testing.T) {
 			broker := start(t)
@@ -40,20 +39,23 @@ func TestEpochIsWrittenAsTheCommitsAndBelievedOnlyFromATag(t *testing.T) {
 				require.NoError(t, err)
 				assert.Equal(t, c.inKafka, committed[topic][0].LeaderEpoch, "%+v", c)
 
-				got, err := store.Get(t.Context(), topic, 0)
-				require.NoError(t, err)
-				assert.Equal(t, &offsetstore.Position{Topic: topic, Offset: c.offset}, got, "any client may have committed it")
-
-				tagged := p
-				tagged.Metadata = checkpoint.Tag(p)
-				require.NoError(t, store.Commit(t.Context(), tagged))
 				if c.inKafka < 0 {
 					p.Epoch = offsetstore.Epoch{}
 				}
-				got, err = store.Get(t.Context(), topic, 0)
+				got, err := store.Get(t.Context(), topic, 0)
 				require.NoError(t, err)
 				assert.Equal(t, &p, got)
 			}
 		})
 	}
+}
+
+func TestAnEpochThatAnotherClientCommittedIsNotBelieved(t *testing.T) {
+	broker, store := start(t)
+	var offsets kadm.Offsets
+	offsets.AddOffset("orders", 0, 40, 0) // as kafka-go does, whatever the record's epoch
+	require.NoError(t, kadm.NewClient(connect(t, broker)).CommitAllOffsets(t.Context(), "billing", offsets))
+	got, err := store.List(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []offsetstore.Position{{Topic: "orders", Offset: 40}}, got)
 }

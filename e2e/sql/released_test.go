@@ -3,7 +3,6 @@ package sql_test
 import (
 	"bufio"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -17,12 +16,9 @@ import (
 
 func buildReleasedOperator(t *testing.T) (program string) {
 	root := released.Extract(t)
-	dir := filepath.Join(root, "e2e", "operator")
-	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/operator")))
-
 	program = filepath.Join(root, "operator.exe")
 	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program)
-	cmd.Dir = dir
+	cmd.Dir = filepath.Join(root, "e2e", "sql", "testdata", "operator")
 	cmd.Env = append(cmd.Environ(), "GOWORK=off")
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)

@@ -2,7 +2,7 @@
 // which partitions it has held or mirrored, and what its first start saw.
 //
 // The facts are the union of the pages, each of which is written once under a name of
-// its own, so writers need no lock. docs/checkpointing.md has the format.
+// its own, so writers need no lock. docs/starting.md has the format.
 package facts
 
 import (
