@@ -214,7 +214,7 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 		}
 		c.count(w.began, fmt.Errorf("%w: %w", errNoAnswer, context.DeadlineExceeded))
 	})
-	w.err = c.store.Commit(ctx, slices.Clone(w.positions)...)
+	w.err = c.store.Commit(context.WithValue(ctx, committingKey{}, true), slices.Clone(w.positions)...)
 	overdue := !watchdog.Stop()
 	<-c.writes
 	if overdue {

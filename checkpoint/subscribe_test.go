@@ -430,8 +430,8 @@ func TestTheTagHasFormat1(t *testing.T) {
 	require.True(t, ours)
 	require.Zero(t, believed.Epoch)
 
-	require.Equal(t, "offsetstore: offset 42, epoch 7", checkpoint.TagEpoch(stored).Metadata)
-	believed, ours = checkpoint.Untag(checkpoint.TagEpoch(stored))
+	stored.Metadata = "mine;"
+	believed, ours = checkpoint.Untag(offsetstore.Position{Offset: 42, Metadata: "mine;offsetstore: offset 42, epoch 7"})
 	require.False(t, ours)
 	require.Equal(t, stored, believed)
 }

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
@@ -25,13 +26,19 @@ func Tag(p offsetstore.Position) string {
 	return fmt.Sprintf(copyFormat, p.Offset, epoch)
 }
 
-// TagEpoch is for a commit to Kafka that is the position itself. It vouches for the epoch
-// in the metadata, unless the position has metadata of its own.
-func TagEpoch(p offsetstore.Position) offsetstore.Position {
-	if p.Metadata == "" && core.EpochAt(p.Offset, p.Epoch).Offset > 0 {
-		p.Metadata = fmt.Sprintf(epochFormat, p.Offset, p.Epoch.Number)
+// committingKey marks the context of a Checkpointer's write.
+type committingKey struct{}
+
+// TagEpoch is for the Commit of a store that is Kafka's own offsets. In a consumer's commit
+// it adds a tag to the metadata, which vouches for the epoch. It leaves any other as it is,
+// since that is meant for another program.
+func TagEpoch(ctx context.Context, p offsetstore.Position) offsetstore.Position {
+	tagged := p
+	tagged.Metadata += fmt.Sprintf(epochFormat, p.Offset, p.Epoch.Number)
+	if ctx.Value(committingKey{}) == nil || core.EpochAt(p.Offset, p.Epoch).Offset == 0 || tagged.Validate() != nil {
+		return p
 	}
-	return p
+	return tagged
 }
 
 // Untag returns what can be believed of a commit in Kafka, and whether it has the [Tag]
@@ -39,13 +46,14 @@ func TagEpoch(p offsetstore.Position) offsetstore.Position {
 // not their record's, by which a sound log would look cut.
 func Untag(commit offsetstore.Position) (_ offsetstore.Position, isCopy bool) {
 	commit.Epoch = offsetstore.Epoch{}
-	if !strings.HasPrefix(commit.Metadata, tagPrefix) {
+	at := strings.LastIndex(commit.Metadata, tagPrefix)
+	if at < 0 {
 		return commit, false
 	}
 	for _, format := range []string{copyFormat, epochFormat} {
 		var tagged offsetstore.Epoch
-		if _, err := fmt.Sscanf(commit.Metadata, format, &tagged.Offset, &tagged.Number); err == nil {
-			commit.Metadata, commit.Epoch = "", core.EpochAt(commit.Offset, tagged)
+		if _, err := fmt.Sscanf(commit.Metadata[at:], format, &tagged.Offset, &tagged.Number); err == nil {
+			commit.Metadata, commit.Epoch = commit.Metadata[:at], core.EpochAt(commit.Offset, tagged)
 			return commit, format == copyFormat && tagged.Offset == commit.Offset
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,9 +25,8 @@ import (
 // __consumer_offsets, as an [offsetstore.Store]. It is for reading them and for
 // moving positions in and out. Kafka cannot keep all that other stores do:
 //
-//   - TopicID is dropped. Metadata is kept. Epoch is written as the commit's leader
-//     epoch. Other clients' are wrong, so it is read only with a tag that vouches for
-//     it, for which a position with Metadata has no room.
+//   - TopicID is dropped. Metadata is kept. So is Epoch, as the commit's leader
+//     epoch. Another client's is read only if the log bears it out.
 //   - Offsets expire once the group has been empty for offsets.retention.minutes
 //     (seven days by default), and go when their topic is deleted.
 //   - Only partitions that exist can be written, and only while the group has no
@@ -110,10 +110,31 @@ func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err
 
 func (s *Store) fetch(ctx context.Context, topics []kmsg.OffsetFetchRequestGroupTopic) (positions []offsetstore.Position, failures []error, err error) {
 	positions, failures, err = s.cluster.FetchOffsets(ctx, s.group, topics, false)
-	for i, p := range positions {
-		positions[i], _ = checkpoint.Untag(p)
+	var checks sync.WaitGroup
+	for i, commit := range positions {
+		positions[i], _ = checkpoint.Untag(commit)
+		if positions[i].Epoch != commit.Epoch && commit.Epoch != (offsetstore.Epoch{}) {
+			checks.Go(func() {
+				if s.isBorneOut(ctx, commit) {
+					positions[i].Epoch = commit.Epoch
+				}
+			})
+		}
 	}
+	checks.Wait()
 	return positions, failures, err
+}
+
+// epochTimeout keeps a partition without a leader from holding up a read of its offset.
+const epochTimeout = time.Second
+
+// isBorneOut reports whether an epoch that no tag vouches for is its record's. Other clients
+// may commit an older one, and then the log has left that epoch before the offset.
+func (s *Store) isBorneOut(ctx context.Context, commit offsetstore.Position) bool {
+	ctx, cancel := context.WithTimeout(ctx, epochTimeout)
+	defer cancel()
+	end, err := s.cluster.EndOfEpoch(ctx, loop.KeyOf(commit), commit.Epoch.Number)
+	return errors.Is(err, checkpoint.ErrOutOfRange) || err == nil && (end < 0 || end >= commit.Offset)
 }
 
 // isGone reports whether err only says that the partition does not exist, and
@@ -137,7 +158,7 @@ func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) e
 	last := map[loop.Key]offsetstore.Position{}
 	for _, p := range positions {
 		invalid = append(invalid, fail("save", p.Topic, p.Partition, p.Validate()))
-		last[loop.KeyOf(p)] = checkpoint.TagEpoch(p)
+		last[loop.KeyOf(p)] = checkpoint.TagEpoch(ctx, p)
 	}
 	if err := loop.Join(invalid); err != nil || len(positions) == 0 {
 		return err

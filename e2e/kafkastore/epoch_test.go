@@ -1,13 +1,17 @@
 package kafkastore
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
 	"github.com/offsetstore/offsetstore/franzstore"
 )
@@ -50,12 +54,34 @@ func TestEpochIsTheCommitsLeaderEpoch(t *testing.T) {
 	}
 }
 
-func TestAnEpochThatAnotherClientCommittedIsNotBelieved(t *testing.T) {
-	broker, store := start(t)
-	var offsets kadm.Offsets
-	offsets.AddOffset("orders", 0, 40, 0) // as kafka-go does, whatever the record's epoch
-	require.NoError(t, kadm.NewClient(connect(t, broker)).CommitAllOffsets(t.Context(), "billing", offsets))
-	got, err := store.List(t.Context())
+func TestProtocolWithoutEpochsLeavesThemUnknown(t *testing.T) {
+	broker, current := start(t)
+	require.NoError(t, current.Commit(t.Context(), offsetstore.Position{Topic: "orders", Offset: 40, Epoch: offsetstore.Epoch{Number: 3, Offset: 40}}))
+	old, err := franzstore.NewStore(connect(t, broker, kgo.MaxVersions(kversion.V2_0_0())), "billing")
+	require.NoError(t, err)
+	got, err := old.List(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, []offsetstore.Position{{Topic: "orders", Offset: 40}}, got)
+}
+
+func TestAnEpochThatIsOlderThanItsRecordIsBelievedOnlyFromOurConsumer(t *testing.T) {
+	broker, store := start(t)
+	broker.Fill("orders", 0, 10)
+	broker.ShufflePartitionLeaders()
+	broker.Fill("orders", 0, 30)
+	inEpoch0 := offsetstore.Position{Topic: "orders", Offset: 40, Metadata: "mine", Epoch: offsetstore.Epoch{Offset: 40}}
+	require.NoError(t, store.Commit(t.Context(), inEpoch0)) // as kafka-go does, whatever the record's epoch
+	got, err := store.List(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []offsetstore.Position{{Topic: "orders", Offset: 40, Metadata: "mine"}}, got)
+
+	cp, err := checkpoint.New(store, checkpoint.Config{})
+	require.NoError(t, err)
+	part, err := cp.Assign(t.Context(), "orders", 0, nil)
+	require.NoError(t, err)
+	part.NoteEpoch(40, 0)
+	require.NoError(t, errors.Join(part.Mark(41, "mine"), cp.Close(t.Context())))
+	got, err = store.List(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []offsetstore.Position{{Topic: "orders", Offset: 41, Metadata: "mine", Epoch: offsetstore.Epoch{Offset: 41}}}, got)
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -23,7 +24,12 @@ func TestSeeds(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			synctest.Test(t, func(t *testing.T) { simulate(t, seed) })
+			history := &oracle.History{}
+			defer time.AfterFunc(time.Minute, func() { // on the real clock
+				debug.SetTraceback("all")
+				panic(fmt.Sprintf("seed %d: the fake clock stands still\n%v", seed, history))
+			}).Stop()
+			synctest.Test(t, func(t *testing.T) { simulate(t, seed, history) })
 		})
 	}
 }
@@ -33,22 +39,24 @@ const (
 	recovery = 2 * time.Minute // the most that the consumers get to catch up
 	calm     = 8 * time.Second // for the last retries and warnings of the recovery
 	silence  = 15 * time.Second
+	idleRate = 60 // the most requests a second of a member that has nothing to do, with a Monitor
 )
 
 // world is one seed's cluster, store and consumers. Only the test's goroutine draws from rng.
 type world struct {
 	*testing.T
 	plan
-	rng     *rand.Rand
-	history *oracle.History
-	cluster *cluster
-	store   *store
-	slots   []*slot
-	tries   atomic.Int64 // calls of any handler
+	rng      *rand.Rand
+	history  *oracle.History
+	cluster  *cluster
+	store    *store
+	slots    []*slot
+	tries    atomic.Int64 // calls of any handler
+	requests atomic.Int64 // of any member
 }
 
-func simulate(t *testing.T, seed uint64) {
-	w := &world{T: t, rng: rand.New(rand.NewPCG(seed, 0)), history: &oracle.History{}}
+func simulate(t *testing.T, seed uint64, history *oracle.History) {
+	w := &world{T: t, rng: rand.New(rand.NewPCG(seed, 0)), history: history}
 	w.plan = drawPlan(w.rng)
 	w.store = newStore(w.history)
 	w.cluster = newCluster(t, w.history, w.Brokers)
@@ -108,7 +116,11 @@ func (w *world) recover() {
 		w.history.Add(oracle.Event{Kind: oracle.Ends, Log: log, Offset: w.cluster.end(log)})
 	}
 	w.history.Add(oracle.Event{Kind: oracle.Settled})
+	before := w.requests.Load()
 	time.Sleep(silence)
+	if rate := int(w.requests.Load()-before) / int(silence.Seconds()) / w.Members; rate > idleRate {
+		w.history.Add(oracle.Event{Kind: oracle.Complained, Text: fmt.Sprintf("each member makes %d requests a second", rate)})
+	}
 	for _, s := range w.slots {
 		if err := s.health(); err != nil {
 			w.history.Add(oracle.Event{Kind: oracle.Complained, Member: s.name, Text: err.Error()})

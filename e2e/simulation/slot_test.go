@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"sync"
 	"time"
@@ -107,6 +108,8 @@ func (s *slot) failRequests(f fault) {
 	s.w.history.Remark(s.name+"'s network", f.String())
 }
 
+const latency = 4 * time.Millisecond
+
 var errNetwork = &net.OpError{Op: "write", Net: "tcp", Err: errors.New("connection reset")}
 
 func (m *member) dial(ctx context.Context, network, address string) (net.Conn, error) {
@@ -127,6 +130,8 @@ type wire struct {
 }
 
 func (w wire) Write(request []byte) (int, error) {
+	time.Sleep(rand.N(latency)) // without it, a client that asks in a loop would stop the clock
+	w.m.w.requests.Add(1)
 	w.m.slot.mu.Lock()
 	f := w.m.slot.fault
 	w.m.slot.mu.Unlock()

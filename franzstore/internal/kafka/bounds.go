@@ -178,6 +178,15 @@ type epochs struct {
 	at      leadership
 }
 
+// EndOfEpoch is Bounds' EndOf, without the bounds.
+func (c *Cluster) EndOfEpoch(ctx context.Context, key loop.Key, epoch int32) (int64, error) {
+	_, at, err := c.locate(ctx, key)
+	if err != nil {
+		return 0, err
+	}
+	return epochs{c, key, at}.EndOf(ctx, epoch)
+}
+
 // EndOf implements checkpoint.Bounds.Epochs.
 func (e epochs) EndOf(ctx context.Context, epoch int32) (int64, error) {
 	if epoch > e.at.epoch && e.at.epoch >= 0 {
