@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,7 +45,7 @@ type Member struct {
 
 	mu       sync.Mutex
 	assigned map[loop.Key]*assignment
-	untold   error // of a revoke, for which no caller was waiting
+	untold   error // a failure for which no caller was waiting
 }
 
 // assignment is a partition from one claim until the client gives it up.
@@ -123,10 +125,16 @@ func (m *Member) Commit(ctx context.Context, records ...*kgo.Record) error {
 // failure that no call has yet. Close the client first, so that marks from its last
 // OnPartitionsRevoked count.
 func (m *Member) Close(ctx context.Context) error {
+	m.mu.Lock()
+	keys := slices.Collect(maps.Keys(m.assigned))
+	m.mu.Unlock()
+	m.end(keys)
 	return m.withUntold(m.cp.Close(ctx))
 }
 
+// keep leaves a topic that was recreated to the next assignment, which applies OnOutOfRange.
 func (m *Member) keep(err error) {
+	err = loop.Without(err, checkpoint.ErrTopicRecreated)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.untold = cmp.Or(m.untold, err)

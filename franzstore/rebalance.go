@@ -47,7 +47,7 @@ func (m *Member) Options(opts ...kgo.Opt) []kgo.Opt {
 		}),
 		kgo.OnPartitionsRevoked(func(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
 			revoked(ctx, client, partitions)
-			m.revoke(ctx, kafka.KeysOf(partitions))
+			m.keep(m.cp.Revoke(ctx, m.end(kafka.KeysOf(partitions))...))
 		}),
 		kgo.OnPartitionsLost(func(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
 			for _, part := range m.end(kafka.KeysOf(partitions)) {
@@ -98,11 +98,6 @@ func (m *Member) end(keys []loop.Key) (parts []*checkpoint.Partition) {
 	return parts
 }
 
-// revoke leaves a topic that was recreated to the next assignment, which applies OnOutOfRange.
-func (m *Member) revoke(ctx context.Context, keys []loop.Key) {
-	m.keep(loop.Without(m.cp.Revoke(ctx, m.end(keys)...), checkpoint.ErrTopicRecreated))
-}
-
 // assign claims the partitions, and returns where the client starts them. ctx ends
 // with the next rebalance.
 func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets, error) {
@@ -115,7 +110,7 @@ func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets
 		}
 	}
 	// The client asks again after a rebalance has cut this short, and for a topic that it has purged.
-	m.revoke(ctx, keys)
+	m.keep(m.cp.Revoke(ctx, m.end(keys)...))
 	client := m.client.Load()
 	select {
 	case <-client.started:
@@ -139,6 +134,11 @@ func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets
 			client.follow(key.Topic, part.Bounds().TopicID)
 			a := &assignment{Key: key, part: part}
 			a.stamp = context.WithValue(context.Background(), assignmentKey{}, a)
+			context.AfterFunc(part.Context(), func() {
+				if !a.over.Load() { // it has ended by itself, and may get no further mark
+					m.keep(part.Err())
+				}
+			})
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			m.assigned[key] = a

@@ -36,7 +36,7 @@ func TestSeeds(t *testing.T) {
 
 const (
 	steps    = 24
-	recovery = 2 * time.Minute // the most that the consumers get to catch up
+	recovery = 5 * time.Minute // the most that the consumers get to catch up
 	calm     = 8 * time.Second // for the last retries and warnings of the recovery
 	silence  = 15 * time.Second
 	idleRate = 60 // the most requests a second of a member that has nothing to do, with a Monitor
@@ -100,11 +100,14 @@ func (w *world) recover() {
 	time.Sleep(longestFault)
 	w.cluster.endTransaction(true)
 	w.history.Remark("", "all faults are over")
-	// An idle consumer need not notice an operator's write.
-	for _, log := range w.cluster.logs() {
-		w.cluster.produce(log, w.drawKeys())
-	}
-	for deadline := time.Now().Add(recovery); time.Now().Before(deadline); time.Sleep(time.Second) {
+	for second := range int(recovery.Seconds()) {
+		// An idle consumer need not notice an operator's write, and a Member reports it at a later mark.
+		if second%30 == 0 {
+			for _, log := range w.cluster.logs() {
+				w.cluster.produce(log, w.drawKeys())
+			}
+		}
+		time.Sleep(time.Second)
 		if w.isAtRest() {
 			tries := w.tries.Load() // at most once, the handlers come after the position
 			if time.Sleep(calm); w.isAtRest() && w.tries.Load() == tries {
@@ -133,6 +136,9 @@ func (w *world) isAtRest() bool {
 		if p, found := w.store.position(log); !found || p.TopicID != log.TopicID || p.Offset != w.cluster.end(log) {
 			return false
 		}
+	}
+	if group := w.cluster.GroupInfo(w.Group); w.Group != "" && (group == nil || len(group.Members) != w.Members) {
+		return false
 	}
 	for _, s := range w.slots {
 		if s.health() != nil {

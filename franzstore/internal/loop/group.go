@@ -22,17 +22,31 @@ func (l *loop) join() (leave func()) {
 	if l.shared {
 		l.tasks.Go(l.audit)
 	}
-	if l.cfg.TopicPattern != nil {
-		l.tasks.Go(func() { l.followPattern(topics) })
-	}
+	l.tasks.Go(func() { l.followTopics(topics) })
 	return leave
 }
 
-// followPattern keeps the member's topics the same as the loop's.
-func (l *loop) followPattern(topics []string) {
-	for l.topics.until(l.ctx, func(map[string]Topic) bool { return !slices.Equal(topics, l.topics.names) }) == nil {
+// followTopics keeps the member's topics the same as the loop's. It also makes the member
+// forget one that was recreated with fewer partitions, which it would go on sharing out.
+func (l *loop) followTopics(topics []string) {
+	most := map[string]int32{}
+	var shrunk []string
+	hasChanged := func(known map[string]Topic) bool {
+		for _, name := range topics {
+			if now := known[name].Partitions; now > 0 && now < most[name] {
+				shrunk = append(shrunk, name)
+			}
+			most[name] = cmp.Or(known[name].Partitions, most[name])
+		}
+		return len(shrunk) > 0 || !slices.Equal(topics, l.topics.names)
+	}
+	for l.topics.until(l.ctx, hasChanged) == nil {
 		topics = l.topics.wanted()
+		if len(shrunk) > 0 {
+			l.src.Subscribe(slices.DeleteFunc(slices.Clone(topics), func(name string) bool { return slices.Contains(shrunk, name) }))
+		}
 		l.src.Subscribe(topics)
+		shrunk = nil
 	}
 }
 
