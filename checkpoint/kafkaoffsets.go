@@ -77,7 +77,7 @@ func (s *Subscriber) checkStore(ctx context.Context, topics map[string]Topic) er
 
 // checkNotLost fails if Kafka has a copy of a position that the store has never held.
 func (s *Subscriber) checkNotLost(ctx context.Context, topics map[string]Topic) error {
-	if s.c.replaysIfLost || s.c.memory.HasMarks() {
+	if len(s.groups()) == 0 || s.c.replaysIfLost || s.c.memory.HasMarks() {
 		return nil
 	}
 	if stored, err := s.c.storedPartitions(ctx, topics); err != nil || len(stored) > 0 {

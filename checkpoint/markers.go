@@ -3,20 +3,20 @@ package checkpoint
 import (
 	"context"
 	"math"
-
-	"github.com/offsetstore/offsetstore"
 )
 
 // A client hides transaction markers and aborted records, so a loop that has handled
 // everything stops short of the log's end. Once retention removes what lies between, its
-// position would look as if unread records had been deleted.
+// position would look as if unread records had been deleted. So a Subscriber's
+// position passes them. Any other loop may yet be given them by its client, so its position
+// stays, and only its jump over them is excused.
 
 // markerPass needs the partition's mu.
 type markerPass struct {
-	gap     func(context.Context, offsetstore.Position) (offsetstore.Position, error) // nil if markers are not passed
-	idleAt  int64                                                                     // the frontier a second ago
-	record  int64                                                                     // 1 + an offset that is known to hold a record
-	probing bool
+	hiddenTo int64 // no record lies between the frontier and this
+	idleAt   int64 // the frontier a second ago
+	record   int64 // 1 + an offset that is known to hold a record
+	probing  bool
 }
 
 // nearEnd is how close to the log's end a last commit looks for markers. A look costs a
@@ -25,8 +25,8 @@ const nearEnd = 64
 
 // mayBeAtMarker needs p.mu.
 func (p *Partition) mayBeAtMarker() bool {
-	m, b := &p.log.markers, p.log.bounds
-	return m.gap != nil && !p.failed && p.acked.offset == p.frontier && p.frontier+1 != m.record && b.End != math.MaxInt64 && p.frontier < b.stableEnd()
+	m, b, next := &p.log.markers, p.log.bounds, max(p.frontier, p.log.markers.hiddenTo)
+	return b.Markers != nil && !p.failed && p.acked.offset == p.frontier && next+1 != m.record && b.End != math.MaxInt64 && next < b.stableEnd()
 }
 
 // passMarkersIfIdle needs p.mu.
@@ -59,16 +59,22 @@ func (p *Partition) passLastMarkers(ctx context.Context) {
 
 func (p *Partition) passMarkers(ctx context.Context) {
 	p.mu.Lock()
-	from, seeks := p.position(p.acked), p.seeks
+	m, log, at, seeks := &p.log.markers, p.log.bounds.Markers, p.acked.offset, p.seeks
+	from := p.position(value{max(at, m.hiddenTo), p.acked.topicID, p.acked.metadata})
 	p.mu.Unlock()
-	to, err := p.log.markers.gap(ctx, from)
+	if log == nil {
+		return
+	}
+	to, err := log.Pass(ctx, from)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case err != nil || p.seeks != seeks || p.frontier != from.Offset || p.acked.offset != from.Offset || p.failed || !p.phase.isHeld():
+	case err != nil || p.seeks != seeks || p.frontier != at || p.acked.offset != at || p.failed || !p.phase.isHeld():
 	case to.Offset <= from.Offset:
-		p.log.markers.record = from.Offset + 1
+		m.record = from.Offset + 1
+	case !p.log.subscribed:
+		m.hiddenTo = to.Offset
 	default:
 		if to.Epoch.Offset == to.Offset {
 			p.noteEpoch(to.Offset-1, to.Epoch.Number)

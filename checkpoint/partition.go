@@ -155,7 +155,7 @@ func (p *Partition) Seek(ctx context.Context, offset int64) error {
 		p.seeks++
 		p.dropTickets()
 		p.acked.offset, p.frontier, p.redo, p.epochs = offset, offset, 0, nil
-		p.log.vouched, p.log.jump = p.position(p.acked), nil
+		p.log.vouched, p.log.jump, p.log.markers.hiddenTo = p.position(p.acked), nil, 0
 		p.changed()
 	}
 	p.mu.Unlock()

@@ -50,6 +50,12 @@ type Bounds struct {
 	Epochs interface {
 		EndOf(ctx context.Context, epoch int32) (int64, error)
 	}
+
+	// Markers, which needs Watch and may be nil, moves a position past the offsets that a
+	// client hides there. It returns the position as it is if a record is there.
+	Markers interface {
+		Pass(context.Context, offsetstore.Position) (offsetstore.Position, error)
+	}
 }
 
 func (b Bounds) stableEnd() int64 { return b.End - b.Unstable }
@@ -93,7 +99,8 @@ func (p *Partition) chooseStart(ctx context.Context, stored *offsetstore.Positio
 	}
 	start.TopicID = cmp.Or(found.TopicID, CanonicalTopicID(start.TopicID))
 	if starts := &p.c.firstStarts; found.Partitions > 0 && !starts.knows(p.key.Topic) {
-		if err := starts.note(ctx, found.topic(p.key.Topic), nil, false); err != nil {
+		// Other processes may be about to assign the higher partitions, and only facts would show that.
+		if err := starts.note(ctx, found.topic(p.key.Topic), nil, p.c.memory.pages != nil); err != nil {
 			return start, "", err
 		}
 	}

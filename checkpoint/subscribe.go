@@ -24,9 +24,6 @@ type Subscription struct {
 	// Committed lists a group's offsets in Kafka, with their metadata and epochs as they are.
 	Committed func(ctx context.Context, group string) ([]offsetstore.Position, error)
 
-	// Gap, if not nil, passes the offsets at a position that a client hides. It returns
-	// the position as it is if a record is there. It needs [Bounds.Watch].
-	Gap func(context.Context, offsetstore.Position) (offsetstore.Position, error)
 	// Confirm, if not nil, comes before every claim but a partition's first. The last
 	// claim wins, so a member that has been put out of its group must not make one.
 	Confirm func(context.Context) error
@@ -139,7 +136,10 @@ func (s *Subscriber) prepare(ctx context.Context, k core.Key, repeated bool) err
 		if err != nil {
 			return fail(LogError{err})
 		}
-		if !known {
+		if !known { // it was created or added to the client since Subscribe
+			if err := s.checkNotLost(ctx, bounds.topic(k.Topic)); err != nil {
+				return err
+			}
 			if err := s.c.firstStarts.note(ctx, bounds.topic(k.Topic), nil, true); err != nil {
 				return fail(err)
 			}
@@ -162,7 +162,7 @@ func (s *Subscriber) assign(ctx context.Context, k core.Key) (*Partition, error)
 	s.c.memory.mark(k, "")
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.log.mayJump, p.log.markers.gap = true, s.sub.Gap
+	p.log.subscribed = true
 	return p, nil
 }
 

@@ -106,6 +106,12 @@ func (p *Partition) Process(ctx context.Context, next int64, handle func() error
 		return handle()
 	}
 	defer p.takeBack(ticket.seq)
+	if p.hasJumped() { // judged now, since records that are deleted during the handler were read
+		p.awaitAnswer(ctx)
+		if err := p.Err(); err != nil {
+			return err
+		}
+	}
 	if err := handle(); err != nil {
 		return err
 	}

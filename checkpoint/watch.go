@@ -38,8 +38,11 @@ type logView struct {
 
 	vouched  offsetstore.Position
 	jump     *offsetstore.Position // where the loop first left offsets out, since the last question began
-	mayJump  bool                  // the client reports deleted records itself, so jumps are harmless
 	replaced bool                  // the records' epochs have gone down
+
+	// subscribed is for a Subscriber's loop. Its client hides markers, and reports deleted
+	// records itself, so its jumps are harmless.
+	subscribed bool
 
 	blockedSince time.Time // when the stable end stopped moving, behind an open transaction
 	markers      markerPass
@@ -199,10 +202,16 @@ func (p *Partition) condemn(bad verdict) {
 
 // noteJump takes a step that does not begin where the one before ended. It needs p.mu.
 func (p *Partition) noteJump(first int64) {
-	if v := &p.log; first > p.frontier && v.bounds.Watch && !v.mayJump && v.jump == nil {
-		from := p.position(value{p.frontier, p.acked.topicID, p.acked.metadata})
+	if v, next := &p.log, max(p.frontier, p.log.markers.hiddenTo); first > next && v.bounds.Watch && !v.subscribed && v.jump == nil {
+		from := p.position(value{next, p.acked.topicID, p.acked.metadata})
 		v.jump = &from
 	}
+}
+
+func (p *Partition) hasJumped() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.log.jump != nil
 }
 
 // vouch has the watched logs asked before the partitions are written. Before their last
@@ -212,11 +221,12 @@ func vouch(ctx context.Context, parts []*Partition, last bool) {
 	for _, p := range parts {
 		p.mu.Lock()
 		watched := p.log.bounds.Watch && p.phase.isHeld() && !p.failed
-		moved, passes := p.acked.offset != p.log.vouched.Offset || p.log.jump != nil, last && p.log.markers.gap != nil
+		moved, passes := p.acked.offset != p.log.vouched.Offset || p.log.jump != nil, last && p.log.subscribed
 		p.mu.Unlock()
 		if watched && (moved || passes) {
 			asking.Go(func() {
-				if p.awaitAnswer(ctx) && passes {
+				// A jump during the first question would be written without having been judged.
+				if p.awaitAnswer(ctx) && (!p.hasJumped() || p.awaitAnswer(ctx)) && passes {
 					p.passLastMarkers(ctx)
 				}
 			})

@@ -15,11 +15,12 @@ import (
 
 // changingLog is a log that a test changes while it is read.
 type changingLog struct {
-	mu     sync.Mutex
-	now    checkpoint.Bounds
-	once   *checkpoint.Bounds // the next answer, in place of now
-	silent bool
-	asked  int
+	mu        sync.Mutex
+	now       checkpoint.Bounds
+	once      *checkpoint.Bounds // the next answer, in place of now
+	silent    bool
+	asked     int
+	meanwhile func() // happens during each question
 }
 
 func (l *changingLog) change(change func()) {
@@ -34,11 +35,22 @@ func (l *changingLog) bounds(ctx context.Context) (answer checkpoint.Bounds, _ e
 		if answer, silent, l.asked = l.now, l.silent, l.asked+1; l.once != nil {
 			answer, l.once = *l.once, nil
 		}
+		if l.meanwhile != nil {
+			l.meanwhile()
+		}
 	})
 	if silent {
 		<-ctx.Done()
 	}
 	return answer, ctx.Err()
+}
+
+// markersUpTo is a log that has only markers before an offset.
+type markersUpTo int64
+
+func (m markersUpTo) Pass(_ context.Context, p offsetstore.Position) (offsetstore.Position, error) {
+	p.Offset = max(p.Offset, int64(m))
+	return p, nil
 }
 
 // withWatchedLog runs a test with offset 100 of 1,000 stored.
@@ -111,6 +123,23 @@ func TestAWatchedLogRaisesNoFalseAlarm(t *testing.T) {
 				require.NoError(t, p.Mark(next, ""))
 			}
 		},
+		"records are deleted while their batch is handled": func(p *checkpoint.Partition, log *changingLog) {
+			require.NoError(t, p.Process(ctx, 200, func() error {
+				log.change(func() { log.now.Start = 150 })
+				return nil
+			}))
+		},
+		"markers are deleted while the loop is idle": func(p *checkpoint.Partition, log *changingLog) {
+			log.change(func() { log.now.Markers = markersUpTo(199) })
+			pass(5 * time.Second)
+			log.change(func() { log.now.Start = 199 })
+			track(t, p, 199).Ack()
+		},
+		"the client delivers markers after all": func(p *checkpoint.Partition, log *changingLog) {
+			log.change(func() { log.now.Markers = markersUpTo(200) })
+			pass(5 * time.Second)
+			track(t, p, 199).Ack()
+		},
 		"a gap that the log still spans": func(p *checkpoint.Partition, _ *changingLog) { track(t, p, 199).Ack() },
 		"records are passed on purpose": func(p *checkpoint.Partition, log *changingLog) {
 			log.change(func() { log.now.Start = 200 })
@@ -130,6 +159,25 @@ func TestAWatchedLogRaisesNoFalseAlarm(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestARecordThatWasDeletedBehindMarkersIsMissed(t *testing.T) {
+	withWatchedLog(t, byHand, func(t *testing.T, _ *fakeStore, c *checkpoint.Checkpointer, p *checkpoint.Partition, log *changingLog) {
+		log.change(func() { log.now.Markers = markersUpTo(199) })
+		pass(5 * time.Second)
+		log.change(func() { log.now.Start = 200 })
+		track(t, p, 200).Ack()
+		require.ErrorIs(t, c.Close(ctx), checkpoint.ErrOutOfRange)
+	})
+}
+
+func TestAJumpDuringACommitsQuestionIsJudgedToo(t *testing.T) {
+	withWatchedLog(t, byHand, func(t *testing.T, s *fakeStore, c *checkpoint.Checkpointer, p *checkpoint.Partition, log *changingLog) {
+		require.NoError(t, p.Mark(101, ""))
+		log.change(func() { log.now.Start, log.meanwhile = 700, func() { _ = p.Mark(701, "") } })
+		require.ErrorIs(t, c.Commit(ctx), checkpoint.ErrOutOfRange)
+		require.EqualValues(t, 101, stored(t, s))
+	})
 }
 
 func TestASilentLogHoldsUpNoCommitAndItsLateAnswerTakesThePositionBack(t *testing.T) {

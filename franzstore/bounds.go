@@ -21,7 +21,7 @@ func Bounds(client *kgo.Client, topic string, partition int32) checkpoint.Bounds
 			return checkpoint.Bounds{}, loop.Invalid("the client is nil")
 		}
 		bounds, err := clusterOf(client).Bounds(ctx, loop.Key{Topic: topic, Partition: partition})
-		bounds.Watch = true
+		bounds.Watch, bounds.Markers = true, kafka.Markers{Cluster: clusterOf(client)}
 		return bounds, err
 	}
 }

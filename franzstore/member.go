@@ -89,14 +89,16 @@ func (m *Member) mark(records []*kgo.Record, mustCount bool) error {
 		if i+1 < len(records) && isFollowedBy(r, records[i+1]) {
 			continue
 		}
-		a := m.assignmentOf(r)
+		a, fetched := m.assignmentOf(r)
 		if a == nil && mustCount {
 			failure = cmp.Or(failure, loop.Key{Topic: r.Topic, Partition: r.Partition}.Wrap("commit", checkpoint.ErrRevoked))
 		}
 		if a == nil {
 			continue
 		}
-		a.part.NoteEpoch(r.Offset, r.LeaderEpoch)
+		if fetched { // the epoch of a made-up record is 0, whatever the log says
+			a.part.NoteEpoch(r.Offset, r.LeaderEpoch)
+		}
 		err := a.part.Mark(r.Offset+1, a.part.Metadata())
 		// A topic that was recreated is about to be revoked.
 		if err != nil && (mustCount || !a.over.Load() && !errors.Is(err, checkpoint.ErrTopicRecreated)) {
@@ -155,13 +157,13 @@ type assignmentKey struct{}
 
 // assignmentOf returns the assignment under which r was fetched, or the current one
 // for a record that the program has made up. It may be nil.
-func (m *Member) assignmentOf(r *kgo.Record) *assignment {
+func (m *Member) assignmentOf(r *kgo.Record) (_ *assignment, fetched bool) {
 	if r.Context != nil {
 		if a, stamped := r.Context.Value(assignmentKey{}).(*assignment); stamped && (a == nil || a.Key == loop.Key{Topic: r.Topic, Partition: r.Partition}) {
-			return a
+			return a, true
 		}
 	}
-	return m.current(r)
+	return m.current(r), false
 }
 
 func (m *Member) current(r *kgo.Record) *assignment {

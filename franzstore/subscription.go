@@ -21,7 +21,7 @@ func Subscription(client *kgo.Client, group string, topics ...string) checkpoint
 func subscription(client *kgo.Client, group string, named []string, patterns []*regexp.Regexp) checkpoint.Subscription {
 	cluster := clusterOf(client)
 	return checkpoint.Subscription{
-		Group: group, Patterns: patterns, Committed: cluster.Committed, Gap: cluster.PassMarkers,
+		Group: group, Patterns: patterns, Committed: cluster.Committed,
 		Bounds: func(ctx context.Context, topic string, partition int32) (checkpoint.Bounds, error) {
 			return Bounds(client, topic, partition)(ctx)
 		},

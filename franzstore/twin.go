@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
@@ -26,7 +27,7 @@ func BoundsThrough(c Connector, topic string, partition int32) checkpoint.Bounds
 	return func(ctx context.Context) (found checkpoint.Bounds, err error) {
 		err = log.ask(ctx, func(_ context.Context, now checkpoint.Bounds) error {
 			found = now
-			found.Epochs = twinEpochs{log, now.TopicID}
+			found.Epochs, found.Markers = twinEpochs{log, now.TopicID}, log
 			return nil
 		})
 		return found, err
@@ -39,7 +40,7 @@ type twinLog struct {
 	partition int32
 }
 
-// ask gives use the bounds, whose Epochs work until it returns.
+// ask gives use the bounds, whose Epochs and Markers work until it returns.
 func (l twinLog) ask(ctx context.Context, use func(context.Context, checkpoint.Bounds) error) error {
 	return l.of.Ask(ctx, func(ctx context.Context) error {
 		twin, err := borrowTwin(l.of)
@@ -53,6 +54,15 @@ func (l twinLog) ask(ctx context.Context, use func(context.Context, checkpoint.B
 		}
 		return use(ctx, now)
 	})
+}
+
+// Pass implements checkpoint.Bounds.Markers.
+func (l twinLog) Pass(ctx context.Context, from offsetstore.Position) (to offsetstore.Position, err error) {
+	err = l.ask(ctx, func(ctx context.Context, now checkpoint.Bounds) (err error) {
+		to, err = now.Markers.Pass(ctx, from)
+		return err
+	})
+	return to, err
 }
 
 // twinEpochs finds the leader again, since the connections that gave the bounds may have closed.

@@ -20,9 +20,12 @@ func (c *Cluster) Gap(ctx context.Context, key loop.Key, topicID string, next in
 	return after, nil
 }
 
-// PassMarkers is checkpoint.Subscription.Gap, for a client that hides markers.
-func (c *Cluster) PassMarkers(ctx context.Context, p offsetstore.Position) (offsetstore.Position, error) {
-	records, after, err := c.probe(ctx, loop.KeyOf(p), p.TopicID, p.Offset)
+// Markers is checkpoint.Bounds.Markers.
+type Markers struct{ Cluster *Cluster }
+
+// Pass moves p past the markers and aborted records that one fetch finds there.
+func (m Markers) Pass(ctx context.Context, p offsetstore.Position) (offsetstore.Position, error) {
+	records, after, err := m.Cluster.probe(ctx, loop.KeyOf(p), p.TopicID, p.Offset)
 	if err != nil {
 		return p, err
 	}
