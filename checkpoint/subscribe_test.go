@@ -34,6 +34,8 @@ type scene struct {
 	cfg   checkpoint.Config
 	sub   checkpoint.Subscription
 
+	endsInMarker bool
+
 	mu         sync.Mutex
 	topics     map[string]checkpoint.Topic
 	commits    map[int32]offsetstore.Position // of topic, in any group
@@ -63,7 +65,20 @@ func (s *scene) bounds(_ context.Context, topic string, partition int32) (checkp
 	if s.leaderless[partition] {
 		return checkpoint.Bounds{}, errBroker
 	}
-	return checkpoint.Bounds{End: 1000, TopicID: s.topics[topic].ID, Partitions: s.topics[topic].Partitions, Watch: s.sub.Gap != nil}, nil
+	bounds := checkpoint.Bounds{End: 1000, TopicID: s.topics[topic].ID, Partitions: s.topics[topic].Partitions}
+	if s.endsInMarker {
+		bounds.Watch, bounds.Markers = true, markerAt999{}
+	}
+	return bounds, nil
+}
+
+type markerAt999 struct{}
+
+func (markerAt999) Pass(_ context.Context, p offsetstore.Position) (offsetstore.Position, error) {
+	if p.Offset == 999 {
+		p.Offset, p.Epoch = 1000, offsetstore.Epoch{Number: 3, Offset: 1000}
+	}
+	return p, nil
 }
 
 func (s *scene) committed(context.Context, string) ([]offsetstore.Position, error) {
@@ -217,6 +232,16 @@ func TestALostStoreIsRefusedBeforeAnyWrite(t *testing.T) {
 	})
 }
 
+func TestALostStoreIsRefusedForATopicThatIsAddedLater(t *testing.T) {
+	inScene(t, func(s *scene) {
+		require.NoError(s, s.mirror(600))
+		s.store = files(s.T, s.TempDir())
+		s.sub.Topics = func(context.Context) (map[string]checkpoint.Topic, error) { return map[string]checkpoint.Topic{}, nil }
+		_, err := s.start(topic, 0)
+		require.ErrorIs(s, err, checkpoint.ErrNoOffset)
+	})
+}
+
 func TestAMirroredOffsetThatWasChangedIsAnError(t *testing.T) {
 	for name, tc := range map[string]struct {
 		change func(*scene)
@@ -301,6 +326,17 @@ func TestALoopOfOnesOwnKnowsANewPartitionToo(t *testing.T) {
 			require.NoError(s, c.Close(ctx))
 			s.topics[topic] = checkpoint.Topic{ID: "id", Partitions: 3}
 		}
+	})
+}
+
+func TestALoopOfOnesOwnKnowsANewPartitionByAnOlderStoresPositions(t *testing.T) {
+	inScene(t, func(s *scene) {
+		require.NoError(s, s.store.Save(topic, 0, 1000))
+		c := open(s.T, s.store, checkpoint.Config{OnMissing: checkpoint.Latest})
+		p, err := c.Assign(ctx, topic, 1, func(ctx context.Context) (checkpoint.Bounds, error) { return s.bounds(ctx, topic, 1) })
+		require.NoError(s, err)
+		require.Zero(s, p.Next())
+		require.NoError(s, c.Close(ctx))
 	})
 }
 
@@ -397,12 +433,7 @@ func TestAClaimWaitsForTheLogForEverAndForTheStoreForItsPatience(t *testing.T) {
 func TestHiddenMarkersArePassedWhenIdleAndAtTheLastCommit(t *testing.T) {
 	for _, idle := range []time.Duration{0, 5 * time.Second} {
 		inScene(t, func(s *scene) {
-			s.sub.Gap = func(_ context.Context, p offsetstore.Position) (offsetstore.Position, error) {
-				if p.Offset == 999 {
-					p.Offset, p.Epoch = 1000, offsetstore.Epoch{Number: 3, Offset: 1000}
-				}
-				return p, nil
-			}
+			s.endsInMarker = true
 			require.NoError(s, s.run(func(ctx context.Context, subscriber *checkpoint.Subscriber) error {
 				p, err := subscriber.Claim(ctx, topic, 0)
 				require.NoError(s, err)

@@ -42,7 +42,8 @@ func TestBoundsTellsTheLogAsItIsNow(t *testing.T) {
 			bounds, err := boundsOf(s.topic, 1)(s.Context())
 			require.NoError(s, err)
 			assert.NotNil(s, bounds.Epochs)
-			bounds.Epochs, bounds.Unstable = nil, 0 // which goes by the client's isolation level
+			assert.NotNil(s, bounds.Markers)
+			bounds.Epochs, bounds.Markers, bounds.Unstable = nil, nil, 0 // the last goes by the client's isolation level
 			assert.Equal(s, checkpoint.Bounds{Start: start, End: end, TopicID: s.broker.TopicID(s.topic), Partitions: 2, Watch: true}, bounds)
 		}
 		s.seed(2, 10)

@@ -313,6 +313,24 @@ func TestAMemberReportsEveryWriteThatItGivesUp(t *testing.T) {
 	}
 }
 
+func TestAMadeUpRecordGivesAPositionNoEpoch(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, clients[0], kafkatest.Start(t))
+	s.broker.Create(s.topic, 1)
+	s.broker.ShufflePartitionLeaders()
+	s.broker.Fill(s.topic, 0, 10)
+	s.useGroup()
+	o := s.newOwnLoop()
+	o.mark = func(records ...*kgo.Record) error {
+		return o.member.Mark(&kgo.Record{Topic: s.topic, Offset: records[len(records)-1].Offset})
+	}
+	o.begin().untilStored(10)
+	o.stop()
+	position, err := s.store.Get(s.Context(), s.topic, 0)
+	require.NoError(s, err)
+	assert.NotEqual(s, offsetstore.Epoch{Number: 0, Offset: 10}, position.Epoch)
+}
+
 func TestAMemberRefusesWhatItCannotKeepSafe(t *testing.T) {
 	t.Parallel()
 	for says, cfg := range map[string]franzstore.MemberConfig{"SingleMember": {}, "AtMostOnce": {SingleMember: true, Checkpoint: checkpoint.Config{AtMostOnce: true}}} {
