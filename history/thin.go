@@ -117,7 +117,8 @@ func merge(ctx context.Context, store offsetstore.HistoryStore, pages []page, in
 }
 
 // thin takes one partition's notes. It drops only a consumer's on the way forwards, so
-// the note before a gap is never ahead of one that was dropped.
+// the note before a gap is never ahead of one that was dropped. The first after a command's
+// stays, to show that a consumer made the moves that follow.
 func thin(notes []Note, into grain) (kept []Note) {
 	slices.SortFunc(notes, Note.Compare)
 	notes = slices.CompactFunc(notes, func(a, b Note) bool { return a.Compare(b) == 0 })
@@ -125,7 +126,7 @@ func thin(notes []Note, into grain) (kept []Note) {
 		return notes[len(notes)-1:]
 	}
 	for i, n := range notes {
-		if i == 0 || i == len(notes)-1 || !n.ByConsumer() || !isForwards(notes[i-1], n) || !isForwards(n, notes[i+1]) {
+		if i == 0 || i == len(notes)-1 || !n.ByConsumer() || !notes[i-1].ByConsumer() || !isForwards(notes[i-1], n) || !isForwards(n, notes[i+1]) {
 			kept = append(kept, n)
 		}
 	}

@@ -2,80 +2,47 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
+	"math"
+	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/cli"
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/report"
 )
 
-func (a *app) checkCommand() *cobra.Command {
+func checkCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "check --max-lag N",
+		Use:   "check [--max-lag N] [--max-age DURATION]",
 		Short: "Fail if the consumer lags or cannot resume, for cron and probes",
-		Long: `Print the rows of describe --missing. Exit 1, and say why on stderr, if a lag is over N, a status
-is not ok, or nothing is stored. Name with --topic the topics that must be there: one that
-has no position at all is not known otherwise.`,
+		Long: `Print the rows of describe --missing. Exit 1, and say why on stderr, if a lag or an age is over
+its limit, a status is not ok, or nothing is stored. Name with --topic the topics that must be
+there: one that has no position at all is not known otherwise.`,
 		Example: "  offsetstore --store ./offsets check --bootstrap-server localhost:9092 --max-lag 1000 >/dev/null",
 		Args:    cobra.NoArgs,
 	}
-	d := a.newDescriber(cmd)
-	var maxLag decimal
-	cmd.Flags().Var(&maxLag, "max-lag", "the most unread offsets that a partition may have (default: any number)")
-	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
-		if maxLag < 0 {
-			return usagef("--max-lag is negative")
+	d := &report.Describer{Scope: cli.AddScope(cmd, "only these"), Missing: true}
+	format, allGroups := cli.AddFormat(cmd, "table", "json", "csv"), cli.AddAllGroups(cmd)
+	var maxLag int64
+	cli.AddNumber(cmd, &maxLag, "max-lag", "the most unread offsets that a partition may have (default: any number)")
+	ageText := cmd.Flags().String("max-age", "", "the `DURATION` for which a record may be unread, by its own time, such as 10m (default: any)")
+	cmd.RunE = a.action(func(ctx context.Context, _ []string) (err error) {
+		d.Format, d.AllGroups, d.Age = *format, *allGroups, cmd.Flag("max-age").Changed
+		if !cmd.Flag("max-lag").Changed {
+			maxLag = math.MaxInt64
+		} else if maxLag < 0 {
+			return cli.Usagef("--max-lag is negative")
 		}
-		d.missing = true
-		if err := d.prepare(ctx, "check"); err != nil {
-			return err
-		}
-		rows, err := d.rows(ctx)
-		if err != nil {
-			return err
-		}
-		faults := d.unmatched(rows)
-		for _, r := range rows {
-			switch {
-			case r.warning != nil:
-				faults = append(faults, fmt.Sprintf("%s: %s: %v", r.name(), *r.Status, r.warning))
-			case *r.Status == statusMissing:
-				faults = append(faults, fmt.Sprintf("%s: missing: nothing is stored, and the log holds %s offsets", r.name(), orDash(r.Lag)))
-			case *r.Status != statusOK:
-				faults = append(faults, fmt.Sprintf("%s: %s, at offset %s", r.name(), *r.Status, orDash(r.Offset)))
-			case cmd.Flag("max-lag").Changed && *r.Lag > int64(maxLag):
-				faults = append(faults, fmt.Sprintf("%s: lag %d is over %d", r.name(), *r.Lag, maxLag))
+		var maxAge time.Duration
+		if d.Age {
+			if maxAge, err = cli.ParseDuration(*ageText); err != nil {
+				return err
 			}
 		}
-		if err = d.write(a.out, rows); len(faults) > 0 {
-			return errors.New("the check has failed:\n  " + strings.Join(firstFew(faults), "\n  "))
+		if err := d.Open(ctx, &a.Opener, "check"); err != nil {
+			return err
 		}
-		return err
+		return d.Check(ctx, maxLag, maxAge)
 	})
 	return cmd
-}
-
-// unmatched names what was asked for and has no position, which is often a typo.
-func (d *describer) unmatched(rows []row) (faults []string) {
-	if !slices.ContainsFunc(rows, func(r row) bool { return *r.Status != statusMissing }) {
-		faults = append(faults, fmt.Sprintf("nothing is stored in %s", d.where))
-	}
-	shown := map[key]bool{}
-	for _, r := range rows {
-		shown[key{r.Topic, r.Partition}], shown[key{r.Topic, wholeTopic}] = true, true
-	}
-	for _, topic := range slices.Sorted(maps.Keys(d.scope)) {
-		if !shown[key{topic, wholeTopic}] {
-			faults = append(faults, fmt.Sprintf("--topic %s matches no position", topic))
-			continue
-		}
-		for _, partition := range d.scope[topic] {
-			if k := (key{topic, partition}); !shown[k] {
-				faults = append(faults, fmt.Sprintf("--topic %s matches no position", k))
-			}
-		}
-	}
-	return faults
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/cli"
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/cluster"
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/output"
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/part"
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/stores"
 	"github.com/offsetstore/offsetstore/franzstore"
 )
 
@@ -24,7 +31,7 @@ var flagNames = strings.NewReplacer("OnOutOfRange to Earliest or Latest", "--on-
 
 var errEnough = errors.New("enough records were printed")
 
-func (a *app) consumeCommand() *cobra.Command {
+func consumeCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "consume --topic TOPIC",
 		Short: "Print records, and resume after the last one next time",
@@ -34,87 +41,90 @@ written out. The store is created if it is missing. After kill -9 a few records 
 Records left unread in a pipe count as written: with "| head" more are consumed than are
 shown, so use --max-messages. On a terminal, control characters are spelled out.
 
-It joins no group and reads every partition. Give it a store or --group of its own, or it
-moves another consumer's positions.`,
+It joins no group and reads every partition. It marks a store that it starts as its own, and
+refuses any other that has positions. To look at a consumer's records, use peek.`,
 		Example: "  offsetstore --store ./tail consume --bootstrap-server localhost:9092 --topic orders --exit-at-end",
 		Args:    cobra.NoArgs,
 	}
 	topics := cmd.Flags().StringArray("topic", nil, "the `TOPIC` to read; may be repeated")
-	exitAtEnd := cmd.Flags().Bool("exit-at-end", false, "stop when caught up with what the log held at the start")
-	var limit decimal
-	cmd.Flags().Var(&limit, "max-messages", "stop after this many records; 0 means no limit")
-	onMissing := addChoice(cmd, "on-missing", "earliest", "where to start with nothing stored", "earliest", "latest", "fail")
-	onOutOfRange := addChoice(cmd, "on-out-of-range", "fail", "where to start when the stored offset is not in the log", "earliest", "latest", "fail")
+	exitAtEnd := cmd.Flags().Bool("exit-at-end", false, "stop when caught up with what the log held at the start; stopping earlier is a failure")
+	var limit int64
+	cli.AddNumber(cmd, &limit, "max-messages", "stop after this many records; 0 means no limit")
+	onMissing := cli.AddChoice(cmd, "on-missing", "earliest", "where to start with nothing stored", "earliest", "latest", "fail")
+	onOutOfRange := cli.AddChoice(cmd, "on-out-of-range", "fail", "where to start when the stored offset is not in the log", "earliest", "latest", "fail")
+	force := cmd.Flags().Bool("force", false, "move the positions although they are another consumer's")
 
 	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
-		s, b, err := a.prepareConsume(ctx, *topics, limit)
+		if limit < 0 {
+			return cli.Usagef("--max-messages is negative")
+		}
+		s, b, err := openToConsume(ctx, a, *topics)
 		if err != nil {
 			return err
 		}
-		ctx, cancel := context.WithCancelCause(ctx)
-		stop := func() { cancel(errEnough) }
-		defer stop()
-		cfg := franzstore.Config{Topics: *topics, Client: b.opts, StopAtEnd: *exitAtEnd, Checkpoint: checkpoint.Config{
-			Interval: 200 * time.Millisecond, OnMissing: policies[onMissing.value], OnOutOfRange: policies[onOutOfRange.value],
-			Logger: slog.New(slog.NewTextHandler(a.err, nil)),
+		cfg := franzstore.Config{Topics: *topics, Client: b.Opts, StopAtEnd: *exitAtEnd, Checkpoint: checkpoint.Config{
+			Interval: 200 * time.Millisecond, OnMissing: policies[*onMissing], OnOutOfRange: policies[*onOutOfRange],
+			Logger: slog.New(slog.NewTextHandler(a.Console, nil)),
 		}}
-		var line []byte
-		err = franzstore.Consume(ctx, s.Store, cfg, func(ctx context.Context, r *kgo.Record) error {
-			if line = append(append(line[:0], r.Value...), '\n'); a.out.terminal {
-				line = []byte(printable(string(line)))
-			}
-			// Unbuffered: returning nil says that the record has left this process.
-			if _, err := a.out.Write(line); errors.Is(err, syscall.EPIPE) {
-				stop() // the reader has had enough, which is no failure
-				return ctx.Err()
-			} else if err != nil {
-				return err
-			}
-			if limit--; limit == 0 {
-				stop()
-			}
-			return nil
+		return a.editor(s).Consume(ctx, *topics, *force, func(store offsetstore.Store) error {
+			return printRecords(ctx, a.Console.Out, store, cfg, limit)
 		})
-		if err != nil && err != errEnough { //nolint:errorlint // a failed last commit is joined to it
-			return errors.New(flagNames.Replace(err.Error()))
-		}
-		return nil
 	})
 	return cmd
 }
 
-// prepareConsume checks all that it can before a store is created.
-func (a *app) prepareConsume(ctx context.Context, topics []string, limit decimal) (s store, b *broker, err error) {
-	switch {
-	case len(topics) == 0:
-		return s, nil, usagef("say what to read, with --topic")
-	case limit < 0:
-		return s, nil, usagef("--max-messages is negative")
+// openToConsume checks all that it can before a store is created.
+func openToConsume(ctx context.Context, a *app, topics []string) (s stores.Store, _ *cluster.Broker, _ error) {
+	if len(topics) == 0 {
+		return s, nil, cli.Usagef("say what to read, with --topic")
 	}
 	for _, topic := range topics {
-		if err := checkTopic(topic); err != nil {
-			return s, nil, usagef("topic %q: %w", topic, err)
+		if err := part.CheckTopic(topic); err != nil {
+			return s, nil, cli.Usagef("topic %q: %w", topic, err)
 		}
 	}
-	l, err := a.location()
-	if err == nil {
-		err = a.needBroker(l, "consume")
+	l, b, err := a.WithBroker(ctx, "consume")
+	if err != nil {
+		return s, nil, err
 	}
-	if err == nil {
-		b, err = a.brokerFor(ctx, l)
+	existing, err := b.Logs(ctx, topics)
+	for _, topic := range topics {
+		err = cmp.Or(err, existing.MustHave(topic))
 	}
 	if err != nil {
 		return s, nil, err
 	}
-	existing, err := b.logs(ctx, topics)
-	if err != nil {
-		return s, nil, err
+	if s, err = a.OpenAt(ctx, l, stores.Creating); errors.Is(err, offsetstore.ErrLocked) {
+		err = fmt.Errorf("%w\npeek shows records beside it, and moves nothing", err)
 	}
-	for _, topic := range topics {
-		if existing.isGone(key{topic, 0}) {
-			return s, nil, fmt.Errorf("topic %s does not exist in Kafka", topic)
-		}
-	}
-	s, err = a.open(ctx, l, creating)
 	return s, b, err
+}
+
+func printRecords(ctx context.Context, out *output.Screen, store offsetstore.Store, cfg franzstore.Config, limit int64) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var line []byte
+	err := franzstore.Consume(ctx, store, cfg, func(ctx context.Context, r *kgo.Record) error {
+		if line = append(append(line[:0], r.Value...), '\n'); out.Terminal {
+			line = []byte(output.Printable(string(line)))
+		}
+		// Unbuffered: returning nil says that the record has left this process.
+		if _, err := out.Write(line); errors.Is(err, syscall.EPIPE) {
+			stop(errEnough) // the reader has had enough, which is no failure
+			return ctx.Err()
+		} else if err != nil {
+			return err
+		}
+		if limit--; limit == 0 {
+			stop(errEnough)
+		}
+		return nil
+	})
+	switch err { //nolint:errorlint // a failed last commit is joined to the cause
+	case nil, errEnough:
+		return nil
+	case context.Cause(ctx):
+		return fmt.Errorf("stopped before the end (%w); the next run goes on from here", err)
+	}
+	return errors.New(flagNames.Replace(err.Error()))
 }

@@ -19,7 +19,7 @@ func Load(path string) (opts []kgo.Opt, notes []string, err error) {
 	if err == nil {
 		opts, err = s.options()
 		if s.garbled != "" {
-			err = fmt.Errorf(`%s is not in UTF-8; save the file as UTF-8, or write a letter such as ä as \u00e4`, s.garbled)
+			err = fmt.Errorf(`%s is not in UTF-8; save the file as UTF-8 or, in a setting of Java's, write a letter such as ä as \u00e4`, s.garbled)
 		}
 	}
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/sasl"
@@ -64,12 +65,15 @@ func (s *settings) credentials() (scram.Auth, error) {
 var (
 	jaasHead   = regexp.MustCompile(`^([\w.$]+)\s+(?i:required|requisite|sufficient|optional)\b`)
 	jaasOption = regexp.MustCompile(`^\s*([\w.-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;"'“”‘’]+))`)
-	jaasEscape = regexp.MustCompile(`\\.`)
+	jaasEscape = regexp.MustCompile(`\\(?:[0-3][0-7]{2}|[0-7]{1,2}|.)`)
+	// jaasToken's group is all but a comment. Slashes within quotes or a word start none.
+	jaasToken = regexp.MustCompile(`//.*|/\*(?s:.*?)\*/|("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s;"']+)`)
 )
 
 // parseJAAS returns the options of one login module: Class flag key="value" ... ;
 func parseJAAS(text string) (map[string]string, error) {
 	malformed := errors.New(`sasl.jaas.config must have the form CLASS required username="..." password="..."; with straight quotes, and a \ as the last character of each line that continues`)
+	text = strings.TrimSpace(jaasToken.ReplaceAllString(text, "$1"))
 	head := jaasHead.FindStringSubmatch(text)
 	if head == nil {
 		return nil, malformed
@@ -89,10 +93,13 @@ func parseJAAS(text string) (map[string]string, error) {
 	return options, nil
 }
 
-// unescape reads a backslash and one character as Java's StreamTokenizer does.
-func unescape(pair string) string {
-	if i := strings.Index("abfnrtv", pair[1:]); i >= 0 {
+// unescape reads an escape as Java's StreamTokenizer does.
+func unescape(escape string) string {
+	if code, err := strconv.ParseUint(escape[1:], 8, 8); err == nil {
+		return string(rune(code))
+	}
+	if i := strings.Index("abfnrtv", escape[1:]); i >= 0 {
 		return "\a\b\f\n\r\t\v"[i : i+1]
 	}
-	return pair[1:]
+	return escape[1:]
 }

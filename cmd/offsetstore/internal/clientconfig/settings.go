@@ -39,7 +39,7 @@ func readSettings(path string) (*settings, error) {
 		return nil, err
 	}
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	text = continuation.ReplaceAllString(text, "$1\n")
+	text = continuation.ReplaceAllString(keepBackslashes(text), "$1\n")
 	parsed, err := loader.LoadBytes([]byte(text + "\n"))
 	if err != nil {
 		// The parser's message may quote the text, so only its line is kept.
@@ -52,6 +52,23 @@ func readSettings(path string) (*settings, error) {
 		s.values[strings.ToLower(strings.Trim(key, "\ufeff\u200b\u00a0\ufffd"))] = value
 	}
 	return s, nil
+}
+
+var (
+	// An inline PEM is not among these: librdkafka's files cannot hold one, so it is written as for Java.
+	librdkafkaLine = regexp.MustCompile(`(?im)^[ \t]*(sasl\.(username|password|mechanisms)|ssl\.(ca|certificate|key)\.location|metadata\.broker\.list|enable\.ssl\.certificate\.verification)[ \t]*=.*`)
+	javaLine       = regexp.MustCompile(`(?im)^[ \t]*(sasl\.jaas\.config|ssl\.truststore\.|ssl\.keystore\.(type|key|certificate))`)
+	sharedLine     = regexp.MustCompile(`(?im)^[ \t]*(ssl\.key\.password|ssl\.keystore\.(location|password)|client\.id)[ \t]*=.*`)
+)
+
+// keepBackslashes doubles them in librdkafka's settings, where they escape nothing. A setting
+// that Java has too goes by the rest of the file.
+func keepBackslashes(text string) string {
+	double := strings.NewReplacer(`\`, `\\`).Replace
+	if librdkafkaLine.MatchString(text) && !javaLine.MatchString(text) {
+		text = sharedLine.ReplaceAllStringFunc(text, double)
+	}
+	return librdkafkaLine.ReplaceAllStringFunc(text, double)
 }
 
 func lineOf(err error) string {

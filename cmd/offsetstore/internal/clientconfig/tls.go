@@ -47,37 +47,6 @@ func (s *settings) versions(config *tls.Config) error {
 	return nil
 }
 
-// ciphers keeps to the listed suites. Go cannot choose among those of TLS 1.3,
-// so that version is either allowed or not.
-func (s *settings) ciphers(config *tls.Config) error {
-	names := list(s.get("ssl.cipher.suites"))
-	if len(names) == 0 {
-		return nil
-	}
-	v13 := false
-	for _, suite := range tls.CipherSuites() {
-		switch {
-		case !slices.Contains(names, suite.Name):
-		case slices.Contains(suite.SupportedVersions, tls.VersionTLS13):
-			v13 = true
-		default:
-			config.CipherSuites = append(config.CipherSuites, suite.ID)
-		}
-	}
-	if len(config.CipherSuites) == 0 {
-		config.MinVersion = tls.VersionTLS13
-	}
-	if v13 {
-		s.note("ssl.cipher.suites cannot narrow TLS 1.3; any of its three suites may be used")
-	} else {
-		config.MaxVersion = tls.VersionTLS12
-	}
-	if config.MaxVersion != 0 && config.MaxVersion < config.MinVersion {
-		return errors.New("ssl.cipher.suites names no supported suite of an enabled protocol; use names such as TLS_AES_256_GCM_SHA384")
-	}
-	return nil
-}
-
 func (s *settings) verification(config *tls.Config) error {
 	const key = "ssl.endpoint.identification.algorithm"
 	if strings.EqualFold(s.get("enable.ssl.certificate.verification"), "false") {

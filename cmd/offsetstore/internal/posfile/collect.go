@@ -73,6 +73,7 @@ func (r *reader) add(rec record, line int) error {
 	if err := r.checkStatus(name, rec, p.Offset); err != nil {
 		return err
 	}
+	r.file.Ungrouped = r.file.Ungrouped || group == ""
 	return r.keep(name, entry{p, r.name, line})
 }
 

@@ -48,6 +48,23 @@ func (t *table) cell(cells []string, col column) string {
 // sentence tells a title such as "Offsets by topic and partition" from a header.
 var sentence = regexp.MustCompile(` (and|by|for|of|per) `)
 
+// spacedName matches the names of columns that have several words. None is two columns' names side by side.
+var spacedName = regexp.MustCompile(`(?i)\b((log )?(current|committed|consumer|next|new|newest|old|oldest|start|end|first|last|latest|earliest) offset|` +
+	`log (start|end|size)|(consumer )?group (id|name)|consumer (group|id|lag)|(client|member|instance) (id|host)|` +
+	`topic (name|id)|partition (id|no|number)|leader epoch|(high|low) watermark)\b`)
+
+// joinNames makes one word of each name in a header of aligned columns, and leaves other lines alone.
+func joinNames(text string) string {
+	if slices.ContainsFunc(strings.Fields(text), isDigits) {
+		return text
+	}
+	joined := spacedName.ReplaceAllStringFunc(text, strings.NewReplacer(" ", "-").Replace)
+	if len(missingColumns(joined, aligned, strings.FieldsFunc(joined, isSpace))) > 1 {
+		return text
+	}
+	return joined
+}
+
 // missingColumns returns none for a header, and all three for what cannot be one.
 func missingColumns(text string, sep rune, cells []string) []column {
 	missing := slices.Clone(keyColumns[:3])
@@ -64,6 +81,9 @@ func (r *reader) findLayout(text string) (rune, *table) {
 	// Spaces come last, because a title may well name the columns in words.
 	for _, sep := range separators + string(aligned) {
 		for _, l := range top {
+			if sep == aligned {
+				l.text = joinNames(l.text)
+			}
 			if cells, _ := r.split(l.text, sep); len(missingColumns(l.text, sep, cells)) == 0 {
 				return sep, nil
 			}

@@ -39,6 +39,8 @@ type File struct {
 	Positions []offsetstore.Position
 	// Complete reports whether the format carries topic IDs, metadata and epochs.
 	Complete bool
+	// Ungrouped reports whether there is a position for which the input names no group.
+	Ungrouped bool
 	// Notes say what was passed over or is in doubt, a line each.
 	Notes []string
 }

@@ -45,7 +45,7 @@ func meaning(name string) column {
 		return colOffset
 	case "groupid", "groupname", "consumergroup", "consumergroupid":
 		return colGroup
-	case "logendoffset":
+	case "logendoffset", "endoffset":
 		return colLogEnd
 	}
 	return column(name)

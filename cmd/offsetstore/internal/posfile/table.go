@@ -12,17 +12,30 @@ import (
 // groupLine is how rpk, which has no column for it, names the group of the table below.
 var groupLine = regexp.MustCompile(`^GROUP\s+(\S+(?: \S+)*)$`)
 
+// defused matches an apostrophe that keeps a spreadsheet from seeing a formula.
+var defused = regexp.MustCompile(`(^|[;|])'([\s"]*[=+@-])`)
+
 // readTable reads the rows below each header, or those of a file that has none.
 func (r *reader) readTable(text string) error {
 	r.file.Format = "Kafka CSV"
 	sep, t := r.findLayout(text) // t is nil above a header
 	var group string
+	var amongMembers bool
 	for l := range lines(text) {
+		if sep == aligned {
+			l.text = joinNames(l.text)
+		}
 		cells, err := r.split(l.text, sep)
 		switch missing := missingColumns(l.text, sep, cells); {
 		case len(missing) == 0 && err == nil:
-			t = newTable(sep, l.text, cells)
+			t, amongMembers = newTable(sep, l.text, cells), false
 			err = r.takeHeader(t)
+		case slices.Contains(cells, "ASSIGNED_PARTITIONS"): // kafkactl's table of a group's members
+			amongMembers = true
+			r.note("passed over the table of members at line %d, which has no offsets", l.number)
+		case amongMembers && (t == nil || !isDigits(t.cell(cells, colPartition)) || !isDigits(t.cell(cells, colOffset))):
+		case amongMembers:
+			err = fmt.Errorf("%.80q looks like a position, but is in the table of members", l.text)
 		case len(missing) == 1 && t != nil:
 			// Passed over, such a header would turn its lags into offsets.
 			err = fmt.Errorf("the header has no %s column: %.80q", missing[0], l.text)
@@ -58,9 +71,7 @@ func (r *reader) addRow(t *table, l line, cells []string, group string) error {
 	for col := range t.columns {
 		rec[col] = t.cell(cells, col)
 	}
-	if strings.HasPrefix(rec[colTopic], "'-") {
-		rec[colTopic] = rec[colTopic][1:] // the apostrophe keeps a spreadsheet from seeing a formula
-	}
+	rec[colTopic], rec[colGroup] = defused.ReplaceAllString(rec[colTopic], "$1$2"), defused.ReplaceAllString(rec[colGroup], "$1$2")
 	// Only a report lists partitions that have no position, and members that have no partition.
 	isReport := t.has(colLag) || rec[colStatus] == "missing" || rec[colStatus] == "corrupt"
 	if isReport && (rec[colOffset] == "" || rec[colOffset] == "-") {

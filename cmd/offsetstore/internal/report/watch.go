@@ -1,14 +1,14 @@
-package main
+package report
 
 import (
 	"bytes"
 	"context"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
-	"golang.org/x/term"
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/output"
+	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/part"
 )
 
 // rateWindow evens out a consumer's commits, which come in steps.
@@ -16,25 +16,25 @@ const rateWindow = 30 * time.Second
 
 type sample struct {
 	at   time.Time
-	rows map[key]row
+	rows map[part.Key]Row
 }
 
 // watch shows rows, and then newer ones until ctx ends. A later failure is shown
 // and does not end it, since an outage is when people watch.
-func (d *describer) watch(ctx context.Context, rows []row, interval time.Duration) error {
-	var history []sample
+func (d *Describer) watch(ctx context.Context, rows []Row, interval time.Duration) error {
+	var samples []sample
 	var failure error
 	for {
 		if failure == nil {
-			now := sample{time.Now(), make(map[key]row, len(rows))}
+			now := sample{time.Now(), make(map[part.Key]Row, len(rows))}
 			for _, r := range rows {
-				now.rows[key{r.Topic, r.Partition}] = r
+				now.rows[r.key()] = r
 			}
-			for history = append(history, now); len(history) > 2 && now.at.Sub(history[0].at) > rateWindow; {
-				history = history[1:]
+			for samples = append(samples, now); len(samples) > 2 && now.at.Sub(samples[0].at) > rateWindow; {
+				samples = samples[1:]
 			}
 		}
-		if err := d.frame(rows, history, failure); err != nil {
+		if err := d.frame(rows, samples, failure); err != nil {
 			return err
 		}
 		select {
@@ -42,7 +42,7 @@ func (d *describer) watch(ctx context.Context, rows []row, interval time.Duratio
 		case <-ctx.Done():
 			return nil
 		}
-		var newer []row
+		var newer []Row
 		if newer, failure = d.rows(ctx); ctx.Err() != nil {
 			return nil
 		} else if failure == nil {
@@ -51,17 +51,17 @@ func (d *describer) watch(ctx context.Context, rows []row, interval time.Duratio
 	}
 }
 
-func (d *describer) frame(rows []row, history []sample, failure error) error {
-	redraw := d.out.lively && d.format.value == "table"
+func (d *Describer) frame(rows []Row, samples []sample, failure error) error {
+	redraw := d.console.Out.Lively && d.Format == "table"
 	if failure != nil && !redraw {
-		d.say("warning: %v", failure)
+		d.console.Say("warning: %v", failure)
 		return nil
 	}
-	if d.format.value != "table" {
-		return d.write(d.out, rows)
+	if d.Format != "table" {
+		return d.write(rows)
 	}
 
-	first, last := history[0], history[len(history)-1]
+	first, last := samples[0], samples[len(samples)-1]
 	var frame bytes.Buffer
 	var worst, total int64
 	for _, r := range rows {
@@ -73,9 +73,9 @@ func (d *describer) frame(rows []row, history []sample, failure error) error {
 	if d.broker != nil {
 		title += fmt.Sprintf("  total lag %d", total)
 	}
-	fmt.Fprintln(&frame, printable(title))
+	fmt.Fprintln(&frame, output.Line(title))
 	if failure != nil {
-		fmt.Fprintln(&frame, d.out.paint(red, "not updated: "+printable(redact(failure.Error()))))
+		fmt.Fprintln(&frame, d.console.Out.Paint(output.Red, "not updated: "+d.console.Safe(failure.Error())))
 	}
 
 	table := d.table(rows)
@@ -83,36 +83,29 @@ func (d *describer) frame(rows []row, history []sample, failure error) error {
 		table[0] = append(table[0], "CATCH-UP", "BACKLOG")
 	}
 	for i, r := range rows {
-		rate, catchUp := pace(first.rows[key{r.Topic, r.Partition}], r, last.at.Sub(first.at))
+		rate, catchUp := pace(first.rows[r.key()], r, last.at.Sub(first.at))
 		if table[i+1] = append(table[i+1], rate); d.broker == nil {
 			continue
 		}
 		backlog := "-"
 		if r.Lag != nil {
-			backlog = bar(*r.Lag, worst)
+			backlog = output.Bar(*r.Lag, worst)
 		}
 		table[i+1] = append(table[i+1], catchUp, backlog)
 	}
 	// The bars must fit 80 columns, and these columns hardly change.
-	if err := d.writeTable(&frame, withoutColumns(table, "LOG-START", "METADATA")); err != nil {
+	if err := d.paint(table.Without("LOG-START", "METADATA")).Write(&frame); err != nil {
 		return err
 	}
 	if !redraw {
-		_, err := fmt.Fprintln(d.out, frame.String())
+		_, err := fmt.Fprintln(d.console.Out, frame.String())
 		return err
 	}
-
-	lines := strings.Split(strings.TrimSuffix(frame.String(), "\n"), "\n")
-	if _, height, err := term.GetSize(int(d.out.Fd())); err == nil && height > 4 && len(lines) >= height {
-		lines = append(lines[:height-2], fmt.Sprintf("... and %d more; narrow them with --topic", len(lines)-height+2))
-	}
-	// Home, then each line over the old one without wrapping, so nothing flickers.
-	_, err := fmt.Fprint(d.out, "\x1b[H\x1b[?7l\x1b[K", strings.Join(lines, "\n\x1b[K"), "\n\x1b[?7h\x1b[J")
-	return err
+	return d.console.Out.Redraw(frame.String())
 }
 
 // pace returns how fast the offset moves, and when the lag will be gone.
-func pace(before, now row, elapsed time.Duration) (rate, catchUp string) {
+func pace(before, now Row, elapsed time.Duration) (rate, catchUp string) {
 	rate, catchUp = "-", "-"
 	if now.Lag != nil && *now.Lag == 0 {
 		catchUp = "0s"
