@@ -1,8 +1,11 @@
 package main_test
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
+	"encoding/asn1"
 	"encoding/base64"
 	"encoding/pem"
 	"fmt"
@@ -17,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"software.sslmate.com/src/go-pkcs12"
 )
 
 type worldKey struct{}
@@ -53,7 +57,7 @@ func brokerAt(ts *testscript.TestScript, addr string) *broker {
 func current(ts *testscript.TestScript) *broker { return brokerAt(ts, ts.Getenv("BROKER")) }
 
 // broker [secure] starts a broker at $BROKER. A secure one wants TLS, under the
-// authority in ca.pem, and SASL. If $STORE is in Kafka, that broker serves.
+// authority in ca.pem and negative.p12, and SASL. If $STORE is in Kafka, that broker serves.
 func startBroker(ts *testscript.TestScript, args []string) {
 	if addr, ok := strings.CutPrefix(ts.Getenv("STORE"), "kafka://"); ok {
 		ts.Setenv("BROKER", addr)
@@ -64,6 +68,7 @@ func startBroker(ts *testscript.TestScript, args []string) {
 		source := httptest.NewTLSServer(nil) // for its certificate
 		source.Close()
 		ts.Check(os.WriteFile(ts.MkAbs("ca.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: source.Certificate().Raw}), 0o666))
+		ts.Check(os.WriteFile(ts.MkAbs("negative.p12"), besideANegativeSerial(ts, source.Certificate()), 0o666))
 		opts = []kfake.Opt{kfake.TLS(&tls.Config{Certificates: source.TLS.Certificates}), kfake.EnableSASL()}
 		for _, mechanism := range []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"} {
 			opts = append(opts, kfake.Superuser(mechanism, "ann", "hunter2"))
@@ -72,6 +77,17 @@ func startBroker(ts *testscript.TestScript, args []string) {
 	b, err := newBroker(ts.Value(worldKey{}).(*world), ts.Defer, opts...)
 	ts.Check(err)
 	ts.Setenv("BROKER", b.addr)
+}
+
+// besideANegativeSerial returns a trust store that also has a certificate which Go refuses by default.
+func besideANegativeSerial(ts *testscript.TestScript, ca *x509.Certificate) []byte {
+	serial, err := asn1.Marshal(ca.SerialNumber)
+	ts.Check(err)
+	old := x509.Certificate{Raw: bytes.Clone(ca.Raw)}
+	old.Raw[bytes.Index(old.Raw, serial)+2] = 0x80
+	store, err := pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{&old, ca}, "hunter2")
+	ts.Check(err)
+	return store
 }
 
 // hangup starts a server at $HANGUP that closes every connection.
@@ -124,6 +140,31 @@ func produce(ts *testscript.TestScript, args []string) {
 	ts.Check(client.ProduceSync(context.Background(), records...).FirstErr())
 }
 
+// record TOPIC KEY [VALUE TIMES [HEADER=VALUE]] adds one, whose texts may have Go's escapes.
+func record(ts *testscript.TestScript, args []string) {
+	r := &kgo.Record{Topic: args[0], Key: []byte(unquote(ts, args[1]))}
+	if len(args) > 2 {
+		r.Value = []byte(strings.Repeat(unquote(ts, args[2]), number(ts, args[3])))
+	}
+	if len(args) > 4 {
+		key, value, _ := strings.Cut(unquote(ts, args[4]), "=")
+		r.Headers = []kgo.RecordHeader{{Key: key, Value: []byte(value)}}
+	}
+	ts.Check(current(ts).client.ProduceSync(context.Background(), r).FirstErr())
+}
+
+// transaction commit|abort|open TOPIC adds a record of that value, an hour old, in a transaction that ends so.
+func transaction(ts *testscript.TestScript, args []string) {
+	client, err := kgo.NewClient(kgo.SeedBrokers(current(ts).addr), kgo.TransactionalID(args[0]))
+	ts.Check(err)
+	ts.Defer(client.Close)
+	ts.Check(client.BeginTransaction())
+	ts.Check(client.ProduceSync(context.Background(), &kgo.Record{Topic: args[1], Value: []byte(args[0]), Timestamp: time.Now().Add(-time.Hour)}).FirstErr())
+	if args[0] != "open" {
+		ts.Check(client.EndTransaction(context.Background(), args[0] == "commit"))
+	}
+}
+
 // expire TOPIC PARTITION OFFSET moves the log's start.
 func expire(ts *testscript.TestScript, args []string) {
 	ts.Check(current(ts).DeleteRecords(args[0], int32(number(ts, args[1])), int64(number(ts, args[2]))))
@@ -157,7 +198,7 @@ func fault(ts *testscript.TestScript, args []string) {
 	if args[0] == "off" {
 		return
 	}
-	keys := map[string]kmsg.Key{"offsets": kmsg.ListOffsets, "metadata": kmsg.Metadata}
+	keys := map[string]kmsg.Key{"offsets": kmsg.ListOffsets, "metadata": kmsg.Metadata, "fetch": kmsg.Fetch}
 	f := kfake.Fault{Keys: []kmsg.Key{keys[args[0]]}, Topic: args[1], Err: kerr.TypedErrorForCode(int16(number(ts, args[3]))), Count: number(ts, args[4])}
 	if args[0] == "times" {
 		f.Keys = []kmsg.Key{kmsg.ListOffsets}

@@ -121,10 +121,8 @@ func parsePositions(ts *testscript.TestScript, args []string) (positions []offse
 		if hasEpoch {
 			epoch = offsetstore.Epoch{Number: int32(number(ts, epochNumber)), Offset: int64(number(ts, offset))}
 		}
-		metadata, err := strconv.Unquote(`"` + parts[1] + `"`)
-		ts.Check(err)
 		positions = append(positions, offsetstore.Position{
-			Topic: topic, Partition: int32(number(ts, partition)), Offset: int64(number(ts, offset)), Metadata: metadata, TopicID: parts[2], Epoch: epoch,
+			Topic: topic, Partition: int32(number(ts, partition)), Offset: int64(number(ts, offset)), Metadata: unquote(ts, parts[1]), TopicID: parts[2], Epoch: epoch,
 		})
 	}
 	return positions
@@ -159,6 +157,15 @@ func noted(ts *testscript.TestScript, args []string) {
 	store := open(ts, args[0])
 	defer store.Close()
 	ts.Check(history.Append(context.Background(), store.(offsetstore.HistoryStore), notes...))
+}
+
+// service STORE TOPIC OFFSET is a consumer that moves partition 0 there.
+func service(ts *testscript.TestScript, args []string) {
+	if position := args[1] + ":0=" + args[2]; strings.HasPrefix(args[0], "kafka:") {
+		seed(ts, []string{args[0], position})
+	} else {
+		noted(ts, []string{args[0], "0s", history.Stopped, position})
+	}
 }
 
 // spoil STORE PREFIX damages the last page of the history whose name begins so.

@@ -13,7 +13,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// terminal [-until REGEXP [-seed STORE POSITION]] offsetstore ARG... runs the
+// terminal [-until REGEXP [-seed STORE POSITION]] [-exits CODE] offsetstore ARG... runs the
 // command on a pseudo-terminal, and gives what it drew as stdout. With -until
 // it is interrupted once that matches. -seed acts after the first table.
 func terminal(ts *testscript.TestScript, args []string) {
@@ -24,6 +24,10 @@ func terminal(ts *testscript.TestScript, args []string) {
 	var then []string
 	if args[0] == "-seed" {
 		then, args = args[1:3], args[3:]
+	}
+	code := 0
+	if args[0] == "-exits" {
+		code, args = number(ts, args[1]), args[2:]
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
@@ -53,7 +57,9 @@ func terminal(ts *testscript.TestScript, args []string) {
 		}
 	}
 	_, _ = ts.Stdout().Write([]byte(strings.ReplaceAll(screen.String(), "\r\n", "\n")))
-	ts.Check(cmd.Wait())
+	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != code {
+		ts.Fatalf("%v, want exit code %d", err, code)
+	}
 	if until != nil {
 		ts.Fatalf("the command ended before it drew %s", until)
 	}

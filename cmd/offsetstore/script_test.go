@@ -116,6 +116,9 @@ func runScripts(t *testing.T, files []string, setup func(*testscript.Env)) {
 			"hangup":      command(hangup),
 			"topic":       command(topic),
 			"produce":     command(produce),
+			"record":      command(record),
+			"transaction": command(transaction),
+			"service":     command(service),
 			"expire":      command(expire),
 			"elect":       command(elect),
 			"drop":        command(drop),
@@ -213,9 +216,13 @@ func encode(ts *testscript.TestScript, args []string) {
 
 // unescape FILE TEXT writes text that has Go's escapes.
 func unescape(ts *testscript.TestScript, args []string) {
-	text, err := strconv.Unquote(`"` + args[1] + `"`)
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(unquote(ts, args[1])), 0o666))
+}
+
+func unquote(ts *testscript.TestScript, escaped string) string {
+	text, err := strconv.Unquote(`"` + escaped + `"`)
 	ts.Check(err)
-	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(text), 0o666))
+	return text
 }
 
 // capture NAME PATTERN sets a variable to the pattern's first group in stdout.

@@ -128,5 +128,5 @@ func (p Past) doubt(k part.Key, now stores.Contents) string {
 // isTimeOf reports whether the moment is the note's own, as history shows it. Its position
 // is then beyond doubt, whatever came after.
 func (p Past) isTimeOf(n history.Note) bool {
-	return output.Time(p.when) == output.Time(ShownAt(n))
+	return slices.Contains([]string{output.Time(n.At), output.Time(ShownAt(n))}, output.Time(p.when))
 }

@@ -84,6 +84,19 @@ func TestEachMechanismLogsInWithTheRightPasswordOnly(t *testing.T) {
 	}
 }
 
+func TestEachSpellingHasItsOwnBackslashes(t *testing.T) {
+	addr := broker(t, kfake.EnableSASL(), kfake.Superuser("PLAIN", `corp\ann`, `a\u//*b*/\`))
+	for _, config := range []string{
+		`sasl.username=corp\ann` + "\r\n" + `sasl.password=a\u//*b*/\` + "\r\nacks=all",
+		jaasPlain + `/* it's ann's */ username="corp\\\\ann" password="\\141\\134u//*b*\\57\\\\"; // not "bob's"`,
+	} {
+		require.NoError(t, client(t, addr, saslPlain+config).Ping(t.Context()), config)
+	}
+	for config, id := range map[string]string{"": `a\b`, "sasl.username=ann": `a\\b`, "sasl.username=ann\nssl.truststore.type=PEM": `a\b`} {
+		require.Equal(t, id, client(t, addr, `client.id=a\\b`+"\n"+config).OptValue(kgo.ClientID), config)
+	}
+}
+
 func TestClientIDAndIsolationLevelApply(t *testing.T) {
 	cl := client(t, broker(t), "client.id=night-shift\nisolation.level=read_committed")
 	require.Equal(t, "night-shift", cl.OptValue(kgo.ClientID))
@@ -103,7 +116,7 @@ func TestWhatCannotBeHonouredIsAnErrorWithoutThePassword(t *testing.T) {
 		{saslPlain + jaasPlain + "\n username=\"a\"\n password=\"" + secret + `";`, "line that continues"},
 		{saslPlain + `sasl.jaas.config=a.Krb5LoginModule required password="` + secret + `";`, "login module"},
 		{saslPlain + jaasPlain + "username=a password=b;\nsasl.password=" + secret, "disagrees"},
-		{saslPlain + `sasl.password=\u` + secret, "a backslash is written"},
+		{saslPlain + `ssl.key.password=\u` + secret, "a backslash is written"},
 		{"config.providers=file", "config.providers"},
 		{"isolation.level=all", "read_committed"},
 		{"PK\x03\x04\x00\x00", "not a text file"},

@@ -111,11 +111,18 @@ func TestProtocolAndCipherLimitsAreKept(t *testing.T) {
 	server.MaxVersion, server.CipherSuites = tls.VersionTLS12, []uint16{tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256}
 	addr := broker(t, kfake.TLS(server))
 	for setting, connects := range map[string]bool{
-		"ssl.enabled.protocols=TLSv1.2,TLSv1.1":                     true,
-		"ssl.enabled.protocols=TLSv1.3":                             false,
-		"ssl.cipher.suites=TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256": true,
-		"ssl.cipher.suites=TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384": false,
-		"ssl.cipher.suites=TLS_AES_256_GCM_SHA384":                  false,
+		"ssl.enabled.protocols=TLSv1.2,TLSv1.1":                              true,
+		"ssl.enabled.protocols=TLSv1.3":                                      false,
+		"ssl.cipher.suites=TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256":          true,
+		"ssl.cipher.suites=TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384":          false,
+		"ssl.cipher.suites=DHE-RSA-AES256-SHA:ECDHE-ECDSA-AES128-GCM-SHA256": true,
+		"ssl.cipher.suites=ECDHE-ECDSA-AES256-GCM-SHA384":                    false,
+		"ssl.cipher.suites=HIGH:!aNULL:!MD5:@STRENGTH":                       true,
+		"ssl.cipher.suites=ECDHE+AESGCM":                                     true,
+		"ssl.cipher.suites=ECDHE+CHACHA20":                                   false,
+		"ssl.cipher.suites=!AES128:DEFAULT":                                  false,
+		"ssl.cipher.suites=ALL:-AES:AESGCM":                                  true,
+		"ssl.cipher.suites=TLS_AES_256_GCM_SHA384":                           false,
 	} {
 		err := client(t, addr, "security.protocol=SSL\nssl.ca.pem="+inline(ca.certPEM)+"\n"+setting).Ping(t.Context())
 		require.Equal(t, connects, err == nil, "%s: %v", setting, err)

@@ -16,6 +16,7 @@ const (
 	rpkMail     = "GROUP        mail\nCOORDINATOR  2\nMEMBERS      0\n\n" + rpkHeader + "jobs   3          2               50              48\n"
 	ourHeader   = "TOPIC  PARTITION  OFFSET  LOG-START  LOG-END  LAG  STATUS\n"
 	noteHeader  = "TOPIC  PARTITION  OFFSET  LAG  NOTE\n"
+	kafkactl    = "TOPIC  PARTITION  CONSUMER_OFFSET\njobs   3          41\n\nCLIENT_HOST  CLIENT_ID  TOPIC  ASSIGNED_PARTITIONS\n"
 	logLine     = "[2025-11-30 23:59:01,007] WARN These settings, a and b, are not used (client)\n"
 )
 
@@ -41,6 +42,12 @@ var toolOutputs = map[string]struct {
 	"no offset at a time":  {text: "jobs:3:41\njobs:4:\n", err: "line 2: the offset is missing"},
 	"kafkactl":             {text: "TOPIC  PARTITION  NEWEST_OFFSET  OLDEST_OFFSET  CONSUMER_OFFSET  LEAD  LAG\njobs   3          50             1              41               40    9\n"},
 
+	"kafkactl, with its members": {text: kafkactl + "/10.0.0.1    app 1      jobs   0,1,3\n/10.0.0.2    7          jobs   4\n", note: "table of members"},
+	"kafkactl, a row among them": {text: kafkactl + "jobs   4          7\n", err: "line 5"},
+	"kafkactl, twice":            {text: kafkactl + strings.Replace(kafkactl, "41", "42", 1), err: "two values"},
+	"names of two words":         {text: "Consumer Group  Topic  Partition ID  Start Offset  Current Offset  Log End Offset  Consumer Lag\nship            jobs   3             1             41              50              9\n", opts: Options{Group: "ship"}},
+	"two words, and no position": {text: "TOPIC  PARTITION  END OFFSET\njobs   3          41\n", err: "above the header"},
+
 	"rpk":                 {text: rpkShip, opts: Options{Group: "ship"}},
 	"rpk, one of two":     {text: rpkMail + "\n" + rpkShip, opts: Options{Group: "ship"}},
 	"rpk, two groups":     {text: rpkMail + "\n" + rpkShip, err: `several groups ("mail", "ship")`},
@@ -48,16 +55,17 @@ var toolOutputs = map[string]struct {
 	"an empty last cell":  {text: noteHeader + "jobs   3          41      9\n"},
 	"words in a last one": {text: noteHeader + "jobs   3          41      9    after the deploy\n"},
 
-	"an empty offset":        {text: noteHeader + "jobs   3                  9\n", err: "line 2"},
-	"a deleted offset":       {text: kafkaHeader + strings.Replace(kafkaRow, "41", "", 1), err: "line 2"},
-	"a deleted partition":    {text: kafkaHeader + strings.Replace(kafkaRow, "3", "", 1), err: "line 2"},
-	"a space in the offset":  {text: noteHeader + "jobs   3          41 000  9    x\n", err: "line 2"},
-	"a space in a name":      {text: "Topic  Partition  Log End  Offset  Note\njobs   3          50       41      9\n", err: "line 2"},
-	"cut in the offset":      {text: kafkaHeader + kafkaRow[:26] + "\n", err: "line 2"},
-	"cut, with no lag":       {text: "TOPIC  PARTITION  OFFSET  NOTE\njobs   3          4", err: "line 2"},
-	"cut before the numbers": {text: kafkaHeader + kafkaRow + "ship   jobs", err: "line 3"},
-	"two rows on a line":     {text: kafkaHeader + strings.TrimSuffix(kafkaRow, "\n") + kafkaRow, err: "line 2"},
-	"CSV lacks a last cell":  {text: "topic,partition,offset,note\njobs,3,41\n", err: "line 2"},
+	"an empty offset":           {text: noteHeader + "jobs   3                  9\n", err: "line 2"},
+	"a deleted offset":          {text: kafkaHeader + strings.Replace(kafkaRow, "41", "", 1), err: "line 2"},
+	"a deleted partition":       {text: kafkaHeader + strings.Replace(kafkaRow, "3", "", 1), err: "line 2"},
+	"a space in the offset":     {text: noteHeader + "jobs   3          41 000  9    x\n", err: "line 2"},
+	"a space in a name":         {text: "Topic  Partition  Log End  Offset  Note\njobs   3          50       41      9\n"},
+	"a space in an unknown one": {text: "Topic  Partition  Set By  Offset  Note\njobs   3          50      41      9\n", err: "line 2"},
+	"cut in the offset":         {text: kafkaHeader + kafkaRow[:26] + "\n", err: "line 2"},
+	"cut, with no lag":          {text: "TOPIC  PARTITION  OFFSET  NOTE\njobs   3          4", err: "line 2"},
+	"cut before the numbers":    {text: kafkaHeader + kafkaRow + "ship   jobs", err: "line 3"},
+	"two rows on a line":        {text: kafkaHeader + strings.TrimSuffix(kafkaRow, "\n") + kafkaRow, err: "line 2"},
+	"CSV lacks a last cell":     {text: "topic,partition,offset,note\njobs,3,41\n", err: "line 2"},
 
 	"a checkpoint that is cut": {text: "0\n1\njobs 3 4", opts: Options{From: "broker"}, err: `line 3: "jobs 3 4" may be cut short`},
 	"Streams' that is cut":     {text: "0\n1\njobs 3 4", opts: Options{From: "streams"}, err: "may be cut short"},

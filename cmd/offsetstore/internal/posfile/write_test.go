@@ -28,7 +28,7 @@ func TestVersion1IsWrittenAndReadAsPinned(t *testing.T) {
 
 	file, err := Read(path, nil, Options{})
 	require.NoError(t, err)
-	assert.Equal(t, File{Format: "offsetstore JSON", Positions: positions, Complete: true}, file)
+	assert.Equal(t, File{Format: "offsetstore JSON", Positions: positions, Complete: true, Ungrouped: true}, file)
 }
 
 func TestOnlyAnEpochThatCountsIsWrittenAndRead(t *testing.T) {
