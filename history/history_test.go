@@ -206,6 +206,23 @@ func TestForgettingThatIsCutShortKeepsTheMoveBack(t *testing.T) {
 	}
 }
 
+func TestThinningKeepsTheSignThatAConsumerFollowedAChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newMemory()
+		for offset, why := range []string{"set", history.Started, history.Running, history.Stopped, "before set"} {
+			time.Sleep(time.Second)
+			n := running(0, int64(offset))
+			n.Why = why
+			add(t, store, n)
+		}
+		time.Sleep(day)
+		add(t, store, running(1, 0))
+		notes := notesOf(t, store, 0)
+		require.Len(t, notes, 3)
+		assert.Equal(t, history.Started, notes[1].Why)
+	})
+}
+
 func TestAPartitionThatStandsStillKeepsItsNote(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, idle := newMemory(), running(1, 7)

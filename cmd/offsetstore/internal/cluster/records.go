@@ -80,7 +80,7 @@ func (b *Broker) fetch(ctx context.Context, k part.Key, offset int64, most int32
 	partition := kmsg.NewFetchRequestTopicPartition()
 	partition.Partition, partition.FetchOffset, partition.PartitionMaxBytes = k.Partition, offset, most
 	req := kmsg.NewPtrFetchRequest()
-	req.MaxBytes, req.IsolationLevel = most, isolation
+	req.IsolationLevel = isolation
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: k.Topic, TopicID: topic, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
 	resp, err := req.RequestWith(ctx, b.Client.Broker(int(leader)))
 	if err == nil && (len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0) {

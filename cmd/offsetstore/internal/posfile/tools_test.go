@@ -46,7 +46,7 @@ var toolOutputs = map[string]struct {
 	"kafkactl, a row among them": {text: kafkactl + "jobs   4          7\n", err: "line 5"},
 	"kafkactl, twice":            {text: kafkactl + strings.Replace(kafkactl, "41", "42", 1), err: "two values"},
 	"names of two words":         {text: "Consumer Group  Topic  Partition ID  Start Offset  Current Offset  Log End Offset  Consumer Lag\nship            jobs   3             1             41              50              9\n", opts: Options{Group: "ship"}},
-	"two words, and no position": {text: "TOPIC  PARTITION  END OFFSET\njobs   3          41\n", err: "above the header"},
+	"two words, and no position": {text: "TOPIC  PARTITION  END OFFSET\njobs   3          41\n", err: "no offset column"},
 
 	"rpk":                 {text: rpkShip, opts: Options{Group: "ship"}},
 	"rpk, one of two":     {text: rpkMail + "\n" + rpkShip, opts: Options{Group: "ship"}},
