@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -39,6 +40,8 @@ all of a record, in base64 where it is not UTF-8.`,
 			return cli.Usagef("--offset must be 0 or more, and --count 1 or more")
 		case p.Offset != nil && a.Servers != "":
 			p.Broker, err = a.Dial(ctx, a.Servers)
+		case a.Servers != "" && a.Spec+a.Group+os.Getenv(stores.Variable) == "":
+			return cli.Usagef("say whose position to look at, with --store or --group, or give --offset")
 		default:
 			_, p.Broker, err = a.WithBroker(ctx, "peek")
 		}

@@ -49,7 +49,11 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 get found nothing.`,
 		root.AddCommand(command(a))
 	}
 
-	// By itself cobra answers an unknown shell with its help and exit code 0.
+	// By itself cobra answers an unknown shell or topic with exit code 0, and repeats it unchecked.
+	root.InitDefaultHelpCmd()
+	if help, _, err := root.Find([]string{"help"}); err == nil {
+		help.Args = func(_ *cobra.Command, args []string) error { _, _, err := root.Find(args); return err }
+	}
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		completion.RunE = func(*cobra.Command, []string) error { return cli.Usagef("name a shell: bash, zsh, fish or powershell") }

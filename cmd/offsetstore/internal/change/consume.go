@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,9 +19,10 @@ import (
 // mark is consume's page.
 type mark struct {
 	Topics []string `json:"topics"`
-	// LastNote is the time of the last note that consume wrote. A later one is another
-	// consumer's. It is nil while consume runs, and so after a kill.
-	LastNote *time.Time `json:"last_note"`
+	// LastNote is the time of the last note by a consumer. A later one is another's, unless
+	// consume is Running, as it also is after a kill.
+	LastNote time.Time `json:"last_note"`
+	Running  bool      `json:"running,omitempty"`
 }
 
 // kafkaMark is the metadata of consume's commits to Kafka, which has no pages.
@@ -54,23 +56,29 @@ func (e Editor) Consume(ctx context.Context, topics []string, force bool, run fu
 		return run(markingStore{s.Store})
 	}
 
-	m = mark{Topics: slices.Compact(slices.Sorted(slices.Values(append(m.Topics, topics...))))}
+	m = mark{Topics: slices.Compact(slices.Sorted(slices.Values(append(m.Topics, topics...)))), Running: true}
 	if err := m.store(ctx, s); err != nil {
 		e.Console.Say("warning: the store cannot be marked as consume's own, so the next run may need --force: %v", err)
 		return run(s.Store)
 	}
 	err = run(s.Store)
-	// Should this fail, the store stays marked as after a kill.
-	ctx = context.WithoutCancel(ctx)
-	if last, _, unread := surveyNotes(ctx, s); unread == nil {
-		m.LastNote = &last
-		_ = m.store(ctx, s)
+	m.Running = false
+	if err := m.store(context.WithoutCancel(ctx), s); err != nil {
+		e.Console.Say("warning: the next run may need --force: %v", err)
 	}
 	return err
 }
 
 func (m mark) store(ctx context.Context, s stores.Store) error {
-	if _, err := push(ctx, s, markPrefix, m); err != nil {
+	err := s.ReadNotes(ctx, func(n history.Note) {
+		if n.ByConsumer() && n.At.After(m.LastNote) {
+			m.LastNote = n.At
+		}
+	})
+	if err == nil {
+		_, err = push(ctx, s, markPrefix, m)
+	}
+	if err != nil {
 		return err
 	}
 	return trim(ctx, s, markPrefix, 1)
@@ -85,22 +93,22 @@ func ownMark(ctx context.Context, s stores.Store, stored stores.Contents) (_ mar
 	if page == "" {
 		return m, false, err
 	}
-	last, changed, err := surveyNotes(ctx, s)
-	isStrange := func(k part.Key) bool { return !slices.Contains(m.Topics, k.Topic) && !changed[k] }
-	return m, err == nil && (m.LastNote == nil || !last.After(*m.LastNote)) && !slices.ContainsFunc(stored.Keys(), isStrange), err
-}
-
-// surveyNotes returns the time of the last note by a consumer, and what a command has changed.
-func surveyNotes(ctx context.Context, s stores.Store) (last time.Time, changed map[part.Key]bool, _ error) {
-	changed = map[part.Key]bool{}
-	err := s.ReadNotes(ctx, func(n history.Note) {
-		if !n.ByConsumer() {
-			changed[part.Of(n.Position)] = true
-		} else if n.At.After(last) {
-			last = n.At
+	own = true
+	changed, started := map[part.Key]bool{}, map[part.Key]time.Time{}
+	err = s.ReadNotes(ctx, func(n history.Note) {
+		switch k := part.Of(n.Position); {
+		case !n.ByConsumer():
+			changed[k] = true
+		case !n.At.After(m.LastNote):
+		case !m.Running || n.Why == history.Stopped:
+			own = false
+		case n.Why == history.Started: // one that is killed leaves one start, and no stop
+			own = own && cmp.Or(started[k], n.At).Equal(n.At)
+			started[k] = n.At
 		}
 	})
-	return last, changed, err
+	isStrange := func(k part.Key) bool { return !slices.Contains(m.Topics, k.Topic) && !changed[k] }
+	return m, own && err == nil && !slices.ContainsFunc(stored.Keys(), isStrange), err
 }
 
 type markingStore struct{ offsetstore.Store }

@@ -25,6 +25,13 @@ func (e Editor) RefuseMirror(ctx context.Context, topics []string) error {
 		"If that consumer has gone for good, remove the mirror with delete --topic %s", e.Store.Location, topic, topic)
 }
 
+// warnIfMirror is for the changes that may be meant to leave a mirror behind.
+func (e Editor) warnIfMirror(ctx context.Context, topics []string) {
+	if topic, _ := e.firstMirrored(ctx, topics); topic != "" {
+		e.Console.Say("warning: these offsets of topic %s are only a mirror; its consumer keeps the positions in a store, and goes on from there", topic)
+	}
+}
+
 func (e Editor) firstMirrored(ctx context.Context, topics []string) (string, error) {
 	if e.Store.Broker == nil {
 		return "", nil

@@ -113,7 +113,7 @@ func (p Past) doubt(k part.Key, now stores.Contents) string {
 		return fmt.Sprintf("was last seen at %d, and then %s", n.Offset, DescribeLoss(p.losses[lost]))
 	}
 
-	t := trail{at: &n.Position, last: n, announced: strings.HasPrefix(n.Why, beforeChange), pastStop: true}
+	t := trail{at: &n.Position, last: n, announced: strings.HasPrefix(n.Why, beforeChange)}
 	for _, next := range InOrder(slices.Concat(around.redated, around.later)) {
 		if next.Compare(n) > 0 {
 			t.follow(next)

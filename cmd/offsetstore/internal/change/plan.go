@@ -68,10 +68,14 @@ func (e Editor) BringIn(ctx context.Context, positions []offsetstore.Position, c
 	if err != nil {
 		return err
 	}
-	for i := 0; !complete && i < len(positions); i++ {
-		stored := old.Positions[part.Of(positions[i])]
-		positions[i].TopicID, positions[i].Metadata, positions[i].Epoch = stored.TopicID, stored.Metadata, stored.Epoch
+	for i, p := range positions {
+		if stored := old.Positions[part.Of(p)]; !complete {
+			positions[i].TopicID, positions[i].Metadata, positions[i].Epoch = stored.TopicID, stored.Metadata, stored.Epoch
+		} else if p.Metadata == kafkaMark { // the copy is not consume's
+			positions[i].Metadata = ""
+		}
 	}
+	e.warnIfMirror(ctx, topicsOf(positions))
 	if err := e.refuseRecreated(ctx, positions); err != nil {
 		return err
 	}

@@ -15,9 +15,7 @@ func (e Editor) Remove(ctx context.Context, stored stores.Contents, keys []part.
 		e.Console.Say("There is nothing to remove in %s.", e.Store.Location)
 		return nil
 	}
-	if topic, _ := e.firstMirrored(ctx, part.Topics(keys)); topic != "" {
-		e.Console.Say("warning: these offsets of topic %s are only a mirror; its consumer keeps the positions in a store, and goes on from there", topic)
-	}
+	e.warnIfMirror(ctx, part.Topics(keys))
 	done := len(keys)
 	if execute {
 		to := targets{}

@@ -23,15 +23,15 @@ type trail struct {
 	last      history.Note
 	announced bool   // a change has noted what it found, and not yet what it stored
 	gap       string // the first move that nothing explains
-
-	// pastStop lets a consumer's note explain a move forwards even if it says that the
-	// consumer has stopped. The notes of its next start may have been thinned or lost.
-	pastStop bool
 }
 
-// find takes a position that someone has come upon.
-func (t *trail) find(p *offsetstore.Position) {
-	running := t.last.ByConsumer() && (t.last.Why != history.Stopped || t.pastStop)
+// thinnedAfter is the age from which the history may drop a consumer's notes.
+const thinnedAfter = 6 * time.Hour
+
+// find takes a position that someone has come upon. The notes of a consumer's start after
+// a stop may have been dropped, but never if they were the newest.
+func (t *trail) find(p *offsetstore.Position, inNote bool) {
+	running := t.last.ByConsumer() && (t.last.Why != history.Stopped || inNote && time.Since(t.last.At) > thinnedAfter)
 	movedOn := running && p != nil && t.at != nil && (p.Offset > t.at.Offset || cluster.IsOtherTopic(p.TopicID, t.at.TopicID))
 	if output.Offset(p) != output.Offset(t.at) && !movedOn && t.gap == "" {
 		t.gap = fmt.Sprintf("from %s to %s", output.Offset(t.at), output.Offset(p))
@@ -44,9 +44,9 @@ func (t *trail) follow(n history.Note) {
 	switch {
 	case n.Why == history.Started && t.at == nil: // by its policy
 	case n.Why == history.Started, announces:
-		t.find(p)
+		t.find(p, true)
 	case !n.ByConsumer() && !t.announced: // a change has no note of a position that it could not read
-		t.find(p)
+		t.find(p, true)
 	}
 	t.at, t.last, t.announced = p, n, announces || t.announced && n.ByConsumer()
 }
@@ -54,7 +54,7 @@ func (t *trail) follow(n history.Note) {
 // arrive ends the trail at what is stored.
 func (t *trail) arrive(k part.Key, now stores.Contents) {
 	if now.Damaged[k] == nil {
-		t.find(now.Position(k))
+		t.find(now.Position(k), false)
 	}
 }
 

@@ -87,7 +87,7 @@ func TestEachMechanismLogsInWithTheRightPasswordOnly(t *testing.T) {
 func TestEachSpellingHasItsOwnBackslashes(t *testing.T) {
 	addr := broker(t, kfake.EnableSASL(), kfake.Superuser("PLAIN", `corp\ann`, `a\u//*b*/\`))
 	for _, config := range []string{
-		`sasl.username=corp\ann` + "\r\n" + `sasl.password=a\u//*b*/\` + "\r\nacks=all",
+		`plugin.library.paths=C:\users\` + "\n" + `sasl.username=corp\ann` + "\r\n" + `sasl.password=a\u//*b*/\` + "\r\nacks=all",
 		jaasPlain + `/* it's ann's */ username="corp\\\\ann" password="\\141\\134u//*b*\\57\\\\"; // not "bob's"`,
 	} {
 		require.NoError(t, client(t, addr, saslPlain+config).Ping(t.Context()), config)

@@ -55,20 +55,25 @@ func readSettings(path string) (*settings, error) {
 }
 
 var (
-	// An inline PEM is not among these: librdkafka's files cannot hold one, so it is written as for Java.
 	librdkafkaLine = regexp.MustCompile(`(?im)^[ \t]*(sasl\.(username|password|mechanisms)|ssl\.(ca|certificate|key)\.location|metadata\.broker\.list|enable\.ssl\.certificate\.verification)[ \t]*=.*`)
 	javaLine       = regexp.MustCompile(`(?im)^[ \t]*(sasl\.jaas\.config|ssl\.truststore\.|ssl\.keystore\.(type|key|certificate))`)
-	sharedLine     = regexp.MustCompile(`(?im)^[ \t]*(ssl\.key\.password|ssl\.keystore\.(location|password)|client\.id)[ \t]*=.*`)
+	// librdkafka's files cannot hold an inline PEM, so that is written as for Java.
+	unlessPEM = regexp.MustCompile(`(?im)^[ \t]*ssl\.\w+\.pem(?:.*\\[ \t]*\n)*.*|(.+)`)
 )
 
-// keepBackslashes doubles them in librdkafka's settings, where they escape nothing. A setting
-// that Java has too goes by the rest of the file.
+// keepBackslashes doubles them in librdkafka's settings, where they escape nothing. In a
+// file that has none of Java's, all are librdkafka's.
 func keepBackslashes(text string) string {
 	double := strings.NewReplacer(`\`, `\\`).Replace
-	if librdkafkaLine.MatchString(text) && !javaLine.MatchString(text) {
-		text = sharedLine.ReplaceAllStringFunc(text, double)
+	if !librdkafkaLine.MatchString(text) || javaLine.MatchString(text) {
+		return librdkafkaLine.ReplaceAllStringFunc(text, double)
 	}
-	return librdkafkaLine.ReplaceAllStringFunc(text, double)
+	return unlessPEM.ReplaceAllStringFunc(text, func(setting string) string {
+		if unlessPEM.FindStringSubmatch(setting)[1] == "" {
+			return setting
+		}
+		return double(setting)
+	})
 }
 
 func lineOf(err error) string {

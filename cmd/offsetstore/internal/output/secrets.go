@@ -15,8 +15,10 @@ var (
 	urlPassword   = regexp.MustCompile(`(:/+[^:/\s]*:).*@`)
 	fieldPassword = regexp.MustCompile(`(` + passwordName + `\s*=\s*)('(?:\\.|[^'])*'|"[^"]*"|[^\s&]+)`)
 
-	// These two are for one typed word, where they cannot mistake a message's own text.
-	login      = regexp.MustCompile(`(?s)^(?:-+[\w-]+=)?(?:[\w:+]+:/+|journal:|sqlite:)?[^:/\\]*:([^/\\].*|/.*[^/\\])@`)
+	// These are for one typed word, where they cannot mistake a message's own text.
+	login = regexp.MustCompile(`(?s)^(?:-+[\w-]+=)?(?:[\w:+]+:/+|journal:|sqlite:)?[^:/\\]*:([^/\\].*|/.*[^/\\])@`)
+	// A scheme that is mistyped, and Oracle's user/password@host.
+	oddLogin   = regexp.MustCompile(`(?s)/[^:/\\]*:([^/\\].*)@|^(?:-+[\w-]+=)?\w+/([^/@]+)@[^/@]*(?:/[^/]*)?$`)
 	typedField = regexp.MustCompile(`(?s)` + passwordName + `["']?\s*[=:].+`)
 	notLogin   = regexp.MustCompile(`^(?:-+[\w-]+=)?(?:[\w+]+://|(?:journal|sqlite|[A-Za-z]):)(?:[A-Za-z]:)?[/\\.][^:]*$|^(?:journal|sqlite):[^:]*$|^[\w+]+://[^:@]*@`)
 )
@@ -28,6 +30,9 @@ func HasPassword(word string) bool { return len(secretsIn(word)) > 0 || redact(w
 func secretsIn(word string) (pairs []string) {
 	if m := login.FindStringSubmatch(word); m != nil && !notLogin.MatchString(word) {
 		pairs = append(pairs, m[1]+"@", hidden+"@")
+	}
+	if m := oddLogin.FindStringSubmatch(word); m != nil {
+		pairs = append(pairs, m[1]+m[2]+"@", hidden+"@")
 	}
 	if field := typedField.FindString(word); field != "" {
 		pairs = append(pairs, field, field[:strings.IndexAny(field, "=:")+1]+hidden)

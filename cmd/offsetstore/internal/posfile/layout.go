@@ -55,14 +55,36 @@ var spacedName = regexp.MustCompile(`(?i)\b((log )?(current|committed|consumer|n
 
 // joinNames makes one word of each name in a header of aligned columns, and leaves other lines alone.
 func joinNames(text string) string {
-	if slices.ContainsFunc(strings.Fields(text), isDigits) {
+	if slices.ContainsFunc(strings.Fields(text), isDigits) || sentence.MatchString(text) && !strings.Contains(trim(text), "  ") {
 		return text
 	}
-	joined := spacedName.ReplaceAllStringFunc(text, strings.NewReplacer(" ", "-").Replace)
-	if len(missingColumns(joined, aligned, strings.FieldsFunc(joined, isSpace))) > 1 {
-		return text
+	hyphenate := strings.NewReplacer(" ", "-").Replace
+	missing := func(header string) []column {
+		return missingColumns(header, aligned, strings.FieldsFunc(header, isSpace))
 	}
-	return joined
+	usual := spacedName.ReplaceAllStringFunc(strings.ReplaceAll(text, "\u00a0", " "), hyphenate)
+	joined := setApart.ReplaceAllStringFunc(usual, func(run string) string {
+		words := strings.Fields(run)
+		if len(words) > 3 || strings.ContainsAny(run, "-_") || slices.ContainsFunc(words, mustStandAlone) {
+			return run
+		}
+		return hyphenate(run)
+	})
+	switch {
+	case len(missing(joined)) == 0, len(missing(usual)) == 1 && len(missing(joined)) == 1:
+		return joined
+	case len(missing(usual)) <= 1: // "OFFSET LAG" were two
+		return usual
+	}
+	return text
+}
+
+// setApart matches words that two spaces part from the others.
+var setApart = regexp.MustCompile(`\S+( \S+)+`)
+
+// mustStandAlone reports whether a column that is needed could be lost in a longer name.
+func mustStandAlone(word string) bool {
+	return slices.Contains([]column{colTopic, colPartition, colGroup, colStatus}, meaning(word))
 }
 
 // missingColumns returns none for a header, and all three for what cannot be one.

@@ -57,6 +57,9 @@ func (o *Opener) newPool(l Location, mode Access) (*sql.DB, error) {
 		if u, urlErr := url.Parse(l.Address); urlErr != nil || strings.Contains(u.Path+u.Fragment, "@") || u.User == nil && u.Path == "" && strings.Contains(u.RawQuery, "@") {
 			return nil, cli.Usagef("the PostgreSQL URL is not valid; in a password, write / ? # @ %% as %%2F %%3F %%23 %%40 %%25, or use PGPASSWORD")
 		}
+		if err != nil && strings.Contains(l.Address, "password=") {
+			return nil, cli.Usagef("the PostgreSQL URL is not valid; check its parameters, and in a password write & as %%26, or use PGPASSWORD")
+		}
 		if err != nil {
 			return nil, cli.Usagef("%w", err)
 		}
