@@ -107,7 +107,7 @@ func (m *Monitor) Healthy(patience time.Duration) error {
 	}
 	var stalled worst
 	for _, p := range m.Stats().Partitions {
-		stalled.note(patience, p.Stalled, core.Key{Topic: p.Topic, Partition: p.Partition}, nil)
+		stalled.note(patience, p.Stalled, core.Key{Topic: p.Topic, Partition: p.Partition}, p.Failure)
 	}
 	err := errors.Join(stalled.err("a record has been stalled"), c.trouble(patience))
 	if observer != nil {

@@ -39,6 +39,9 @@ type PartitionStats struct {
 	// waiting for a retry, to within 0.2 s. In an own loop it counts from when the
 	// record became the oldest, so that a long queue is no stall. It is 0 without a Monitor.
 	Stalled time.Duration
+	// Failure is the last error of whatever holds the partition back: a handler, a fetch or a
+	// commit. It is nil once the partition gets on.
+	Failure error
 }
 
 // Stats returns the current figures. It never waits for the store.
@@ -48,7 +51,10 @@ func (c *Checkpointer) Stats() Stats {
 		p.mu.Lock()
 		p.reportHandled()
 		if p.phase.isHeld() {
-			assigned = append(assigned, PartitionStats{p.key.Topic, p.key.Partition, p.saved.offset, p.acked.offset, p.window.len(), p.lag(), p.stalled()})
+			assigned = append(assigned, PartitionStats{
+				Topic: p.key.Topic, Partition: p.key.Partition, Committed: p.saved.offset, Acked: p.acked.offset, InFlight: p.window.len(),
+				Lag: p.lag(), Stalled: p.stalled(), Failure: cmp.Or(p.unsaved.cause, p.log.unheard.cause),
+			})
 		}
 		p.mu.Unlock()
 	}

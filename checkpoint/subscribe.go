@@ -250,3 +250,5 @@ func (c *Checkpointer) noteClaim(k core.Key, err error) {
 		delete(c.claiming, k)
 	}
 }
+
+func (s *Subscriber) Forget(topic string) {}

@@ -51,20 +51,27 @@ func (t Ticket) ack() (counted bool) {
 	p.mu.Lock()
 	if counted = p.window.holds(t.seq) && !p.window.at(t.seq).acked; counted {
 		p.window.at(t.seq).acked = true
-		p.handled++
 		if t.seq == p.window.head {
 			p.slide()
 		}
+		p.countHandled(1)
 	}
 	p.mu.Unlock()
-	if counted {
-		p.c.countAck()
-	}
 	return counted
 }
 
-func (c *Checkpointer) countAck() {
-	if every := uint64(c.cfg.Records); every > 0 && c.acks.Add(1)%every == 0 {
+// CountHandled counts records as acks, for Stats and Config.Records. It is for a loop that
+// moves the position past several at once, with Advance or Mark.
+func (p *Partition) CountHandled(records int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.countHandled(max(0, records))
+}
+
+// countHandled needs p.mu.
+func (p *Partition) countHandled(n int) {
+	p.handled += int64(n)
+	if c, every := p.c, uint64(p.c.cfg.Records); every > 0 && c.acks.Add(uint64(n))%every < uint64(n) {
 		signal(c.due)
 	}
 }
@@ -146,8 +153,7 @@ func (p *Partition) Mark(next int64, metadata string) error {
 	p.noteJump(next - 1)
 	p.advance(next)
 	p.setMetadata(metadata)
-	p.handled++
-	p.c.countAck()
+	p.countHandled(1)
 	return nil
 }
 

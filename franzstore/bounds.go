@@ -7,8 +7,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
 	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
 // Bounds describes a partition to [checkpoint.Checkpointer.Assign], with its topic ID
@@ -18,9 +19,9 @@ import (
 func Bounds(client *kgo.Client, topic string, partition int32) checkpoint.BoundsFunc {
 	return func(ctx context.Context) (checkpoint.Bounds, error) {
 		if client == nil {
-			return checkpoint.Bounds{}, loop.Invalid("the client is nil")
+			return checkpoint.Bounds{}, errs.Invalid("the client is nil")
 		}
-		bounds, err := clusterOf(client).Bounds(ctx, loop.Key{Topic: topic, Partition: partition})
+		bounds, err := clusterOf(client).Bounds(ctx, source.Key{Topic: topic, Partition: partition})
 		bounds.Watch, bounds.Markers = true, kafka.Markers{Cluster: clusterOf(client)}
 		return bounds, err
 	}

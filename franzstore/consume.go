@@ -15,9 +15,11 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/delivery"
+	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
+	"github.com/offsetstore/offsetstore/franzstore/internal/feed"
 	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
-	"github.com/offsetstore/offsetstore/sqlstore"
+	"github.com/offsetstore/offsetstore/franzstore/internal/supervisor"
 )
 
 // Config says what to consume, and how.
@@ -115,7 +117,7 @@ func Consume(ctx context.Context, store offsetstore.Store, cfg Config, handle fu
 	if handle == nil {
 		return errNoHandler
 	}
-	return cfg.run(ctx, store, loop.Records(cfg.forLoop(), handle))
+	return cfg.run(ctx, store, delivery.Handler{Record: handle})
 }
 
 // ConsumeBatch is [Consume] for a handler that writes in bulk. A batch has up to
@@ -128,7 +130,7 @@ func ConsumeBatch(ctx context.Context, store offsetstore.Store, cfg Config, hand
 	if handle == nil {
 		return errNoHandler
 	}
-	return cfg.run(ctx, store, loop.Batches(cfg.forLoop(), handle))
+	return cfg.run(ctx, store, delivery.Handler{Batch: handle})
 }
 
 // ConsumeTx is [Consume] with exactly-once delivery into the store's database.
@@ -142,40 +144,36 @@ func ConsumeBatch(ctx context.Context, store offsetstore.Store, cfg Config, hand
 func ConsumeTx(ctx context.Context, store transactor, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error) error {
 	switch {
 	case store == nil, store == (*sqlstore.Store)(nil):
-		return loop.Invalid("the store is nil")
+		return errs.Invalid("the store is nil")
 	case handle == nil:
 		return errNoHandler
 	case cfg.Checkpoint.AtMostOnce:
-		return loop.Invalid("AtMostOnce contradicts exactly-once delivery")
+		return errs.Invalid("AtMostOnce contradicts exactly-once delivery")
 	}
-	return cfg.run(ctx, store, loop.Transactions(cfg.forLoop(), store, handle))
+	return cfg.run(ctx, store, delivery.Handler{Tx: handle, Store: store})
 }
 
 // transactor is a [*sqlstore.Store], or a wrapper around one.
 type transactor interface {
 	offsetstore.Store
 	offsetstore.Claimer
-	loop.Transactor
+	delivery.Transactor
 }
 
 // HighWatermark returns the end of the record's partition as of the record's fetch.
 // It is -1 for a record that did not come from this package, or whose Context was
 // replaced by one that is not derived from it.
-func HighWatermark(r *kgo.Record) int64 { return loop.HighWatermark(r) }
+func HighWatermark(r *kgo.Record) int64 { return feed.HighWatermark(r) }
 
-var errNoHandler = loop.Invalid("the handler is nil")
+var errNoHandler = errs.Invalid("the handler is nil")
 
-func (cfg Config) forLoop() loop.Config {
-	return loop.Config{
+func (cfg Config) run(ctx context.Context, store offsetstore.Store, handler delivery.Handler) error {
+	engine := supervisor.Config{
 		Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Retry: cfg.Retry, OnFailure: cfg.OnFailure,
 		StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
 	}
-}
-
-func (cfg Config) run(ctx context.Context, store offsetstore.Store, delivery loop.Delivery) error {
-	forLoop := cfg.forLoop()
-	if err := forLoop.Check(store); err != nil {
+	if err := engine.Check(store); err != nil {
 		return err
 	}
 	src, err := kafka.NewSource(cfg.Client)
@@ -186,5 +184,5 @@ func (cfg Config) run(ctx context.Context, store offsetstore.Store, delivery loo
 	if names := kafka.WithoutEffect(cfg.Client); len(names) > 0 {
 		cmp.Or(cfg.Checkpoint.Logger, slog.Default()).Warn("offsetstore: these options in Client have no effect", "options", strings.Join(names, ", "))
 	}
-	return loop.Run(ctx, store, forLoop, src, delivery)
+	return supervisor.Run(ctx, store, engine, src, handler)
 }

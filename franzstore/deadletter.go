@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
 )
 
 // DeadLetter returns an OnFailure that produces a copy of the record to topic, and
@@ -40,19 +40,19 @@ func DeadLetter(client *kgo.Client, topic string) func(context.Context, *kgo.Rec
 func checkDeadLetter(client *kgo.Client, to, from string) error {
 	switch {
 	case client == nil:
-		return loop.Invalid("the client is nil")
+		return errs.Invalid("the client is nil")
 	case to == "":
-		return loop.Invalid("the topic is empty")
+		return errs.Invalid("the topic is empty")
 	case to == from:
-		return loop.Invalid("the record came from that topic, and would go round for ever")
+		return errs.Invalid("the record came from that topic, and would go round for ever")
 	case client.OptValue(kgo.RequiredAcks) != kgo.AllISRAcks():
-		return loop.Invalid("with kgo.NoAck or kgo.LeaderAck a broker's failure could lose the record")
+		return errs.Invalid("with kgo.NoAck or kgo.LeaderAck a broker's failure could lose the record")
 	case client.OptValue(kgo.TransactionalID) != "":
-		return loop.Invalid("with kgo.TransactionalID an abort could take the record back")
+		return errs.Invalid("with kgo.TransactionalID an abort could take the record back")
 	case client.OptValue(kgo.ManualFlushing) == true:
-		return loop.Invalid("with kgo.ManualFlushing the client would not send the record")
+		return errs.Invalid("with kgo.ManualFlushing the client would not send the record")
 	case client.OptValue(kgo.DefaultProduceTopicAlways) == true && client.OptValue(kgo.DefaultProduceTopic) != to:
-		return loop.Invalid("with kgo.DefaultProduceTopicAlways the client would send the record to another topic")
+		return errs.Invalid("with kgo.DefaultProduceTopicAlways the client would send the record to another topic")
 	}
 	return nil
 }

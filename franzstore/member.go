@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,7 +18,8 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
 // MemberConfig configures a [Member].
@@ -44,13 +46,13 @@ type Member struct {
 	latest atomic.Pointer[assignment] // of the last record fetched, which saves a lookup
 
 	mu       sync.Mutex
-	assigned map[loop.Key]*assignment
+	assigned map[source.Key]*assignment
 	untold   error // a failure for which no caller was waiting
 }
 
 // assignment is a partition from one claim until the client gives it up.
 type assignment struct {
-	loop.Key
+	source.Key
 	part  *checkpoint.Partition
 	stamp context.Context // carries this assignment, for its records
 	over  atomic.Bool
@@ -61,15 +63,15 @@ func NewMember(store offsetstore.Store, cfg MemberConfig) (*Member, error) {
 	_, fences := store.(offsetstore.Claimer)
 	switch {
 	case store != nil && !fences && !cfg.SingleMember:
-		return nil, loop.NeedsClaimer("a group")
+		return nil, errs.NeedsClaimer("a group")
 	case cfg.Checkpoint.AtMostOnce:
-		return nil, loop.Invalid("AtMostOnce needs Consume")
+		return nil, errs.Invalid("AtMostOnce needs Consume")
 	}
 	cp, err := checkpoint.New(store, cfg.Checkpoint)
 	if err != nil {
 		return nil, err
 	}
-	return &Member{cp: cp, logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default()), assigned: map[loop.Key]*assignment{}}, nil
+	return &Member{cp: cp, logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default()), assigned: map[source.Key]*assignment{}}, nil
 }
 
 // Mark says that the records are handled, and so is all before them in their
@@ -85,13 +87,16 @@ func (m *Member) Mark(records ...*kgo.Record) error {
 
 func (m *Member) mark(records []*kgo.Record, mustCount bool) error {
 	var failure error
-	for i, r := range records {
+	for i, first := 0, 0; i < len(records); i++ {
+		r := records[i]
 		if i+1 < len(records) && isFollowedBy(r, records[i+1]) {
 			continue
 		}
+		run := records[first:i]
+		first = i + 1
 		a, fetched := m.assignmentOf(r)
 		if a == nil && mustCount {
-			failure = cmp.Or(failure, loop.Key{Topic: r.Topic, Partition: r.Partition}.Wrap("commit", checkpoint.ErrRevoked))
+			failure = cmp.Or(failure, source.Key{Topic: r.Topic, Partition: r.Partition}.Wrap("commit", checkpoint.ErrRevoked))
 		}
 		if a == nil {
 			continue
@@ -99,7 +104,13 @@ func (m *Member) mark(records []*kgo.Record, mustCount bool) error {
 		if fetched { // the epoch of a made-up record is 0, whatever the log says
 			a.part.NoteEpoch(r.Offset, r.LeaderEpoch)
 		}
+		// Mark counts the last record. The others count unless they were marked before.
+		next := a.part.Next()
+		run = run[sort.Search(len(run), func(i int) bool { return run[i].Offset >= next }):]
 		err := a.part.Mark(r.Offset+1, a.part.Metadata())
+		if err == nil {
+			a.part.CountHandled(len(run))
+		}
 		// A topic that was recreated is about to be revoked.
 		if err != nil && (mustCount || !a.over.Load() && !errors.Is(err, checkpoint.ErrTopicRecreated)) {
 			failure = cmp.Or(failure, err)
@@ -120,7 +131,7 @@ func (m *Member) Commit(ctx context.Context, records ...*kgo.Record) error {
 	if marked == nil && committed == nil {
 		return m.mark(records, true) // the Checkpointer does not mind a partition that was lost meanwhile
 	}
-	return loop.Join([]error{marked, committed})
+	return errs.Join([]error{marked, committed})
 }
 
 // Close commits what is marked, also if ctx is already cancelled, and returns any
@@ -136,7 +147,7 @@ func (m *Member) Close(ctx context.Context) error {
 
 // keep leaves a topic that was recreated to the next assignment, which applies OnOutOfRange.
 func (m *Member) keep(err error) {
-	err = loop.Without(err, checkpoint.ErrTopicRecreated)
+	err = errs.Without(err, checkpoint.ErrTopicRecreated)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.untold = cmp.Or(m.untold, err)
@@ -150,7 +161,7 @@ func (m *Member) withUntold(err error) error {
 	if untold == nil || errors.Is(err, untold) {
 		return err
 	}
-	return loop.Join([]error{fmt.Errorf("an earlier commit: %w", untold), err})
+	return errs.Join([]error{fmt.Errorf("an earlier commit: %w", untold), err})
 }
 
 type assignmentKey struct{}
@@ -159,7 +170,7 @@ type assignmentKey struct{}
 // for a record that the program has made up. It may be nil.
 func (m *Member) assignmentOf(r *kgo.Record) (_ *assignment, fetched bool) {
 	if r.Context != nil {
-		if a, stamped := r.Context.Value(assignmentKey{}).(*assignment); stamped && (a == nil || a.Key == loop.Key{Topic: r.Topic, Partition: r.Partition}) {
+		if a, stamped := r.Context.Value(assignmentKey{}).(*assignment); stamped && (a == nil || a.Key == source.Key{Topic: r.Topic, Partition: r.Partition}) {
 			return a, true
 		}
 	}
@@ -169,7 +180,7 @@ func (m *Member) assignmentOf(r *kgo.Record) (_ *assignment, fetched bool) {
 func (m *Member) current(r *kgo.Record) *assignment {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.assigned[loop.Key{Topic: r.Topic, Partition: r.Partition}]
+	return m.assigned[source.Key{Topic: r.Topic, Partition: r.Partition}]
 }
 
 // memberHooks keeps the hooks out of Member's methods.

@@ -2,9 +2,7 @@ package franzstore
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -13,8 +11,9 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
 	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
 type (
@@ -64,7 +63,7 @@ func callbacksOf(opts []kgo.Opt) (revoked, lost onPartitions, _ error) {
 	nothing := func(context.Context, *kgo.Client, map[string][]int32) {}
 	forGroup := []kgo.Opt{
 		kgo.OnPartitionsRevoked(nothing), kgo.OnPartitionsLost(nothing), kgo.DisableAutoCommit(), kgo.DisableClientMetrics(),
-		kgo.Dialer(func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }),
+		kafka.NoDialer,
 	}
 	for _, opt := range opts {
 		if _, ok := opt.(kgo.GroupOpt); ok {
@@ -79,13 +78,13 @@ func callbacksOf(opts []kgo.Opt) (revoked, lost onPartitions, _ error) {
 	revoked, _ = probe.OptValue(kgo.OnPartitionsRevoked).(onPartitions)
 	lost, _ = probe.OptValue(kgo.OnPartitionsLost).(onPartitions)
 	if adjust, _ := probe.OptValue(kgo.AdjustFetchOffsetsFn).(adjustFunc); adjust != nil {
-		err = loop.Invalid("leave out kgo.AdjustFetchOffsetsFn; the store says where to start")
+		err = errs.Invalid("leave out kgo.AdjustFetchOffsetsFn; the store says where to start")
 	}
 	return revoked, lost, err
 }
 
 // end takes partitions from the member, for the caller to revoke or lose.
-func (m *Member) end(keys []loop.Key) (parts []*checkpoint.Partition) {
+func (m *Member) end(keys []source.Key) (parts []*checkpoint.Partition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, key := range keys {
@@ -101,12 +100,12 @@ func (m *Member) end(keys []loop.Key) (parts []*checkpoint.Partition) {
 // assign claims the partitions, and returns where the client starts them. ctx ends
 // with the next rebalance.
 func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets, error) {
-	var keys []loop.Key
+	var keys []source.Key
 	starts := startOffsets{}
 	for topic, partitions := range inKafka {
 		starts[topic] = map[int32]kgo.Offset{}
 		for partition := range partitions {
-			keys = append(keys, loop.Key{Topic: topic, Partition: partition})
+			keys = append(keys, source.Key{Topic: topic, Partition: partition})
 		}
 	}
 	// The client asks again after a rebalance has cut this short, and for a topic that it has purged.
@@ -155,7 +154,7 @@ func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets
 // startOf has the epoch, by which the client notices a cut before its first record.
 func startOf(part *checkpoint.Partition) kgo.Offset {
 	start := kgo.NewOffset().At(part.Next())
-	if epoch := part.Epoch(); epoch.Offset > 0 {
+	if epoch := part.Epoch(); epoch.Offset > 0 && part.Bounds().Epochs != nil {
 		return start.WithEpoch(epoch.Number)
 	}
 	return start

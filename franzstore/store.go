@@ -17,8 +17,9 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
 	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
 // Store is a consumer group's own committed offsets, those that Kafka keeps in
@@ -105,7 +106,7 @@ func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err
 	slices.SortFunc(positions, func(a, b offsetstore.Position) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 	})
-	return positions, loop.Join(failures)
+	return positions, errs.Join(failures)
 }
 
 func (s *Store) fetch(ctx context.Context, topics []kmsg.OffsetFetchRequestGroupTopic) (positions []offsetstore.Position, failures []error, err error) {
@@ -133,7 +134,7 @@ const epochTimeout = time.Second
 func (s *Store) isBorneOut(ctx context.Context, commit offsetstore.Position) bool {
 	ctx, cancel := context.WithTimeout(ctx, epochTimeout)
 	defer cancel()
-	end, err := s.cluster.EndOfEpoch(ctx, loop.KeyOf(commit), commit.Epoch.Number)
+	end, err := s.cluster.EndOfEpoch(ctx, source.KeyOf(commit), commit.Epoch.Number)
 	return errors.Is(err, checkpoint.ErrOutOfRange) || err == nil && (end < 0 || end >= commit.Offset)
 }
 
@@ -155,12 +156,12 @@ func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) e
 		return kafka.FailAll(positions, err)
 	}
 	var invalid []error
-	last := map[loop.Key]offsetstore.Position{}
+	last := map[source.Key]offsetstore.Position{}
 	for _, p := range positions {
 		invalid = append(invalid, fail("save", p.Topic, p.Partition, p.Validate()))
-		last[loop.KeyOf(p)] = checkpoint.TagEpoch(ctx, p)
+		last[source.KeyOf(p)] = checkpoint.TagEpoch(ctx, p)
 	}
-	if err := loop.Join(invalid); err != nil || len(positions) == 0 {
+	if err := errs.Join(invalid); err != nil || len(positions) == 0 {
 		return err
 	}
 	return s.cluster.Commit(ctx, s.group, slices.Collect(maps.Values(last)))
@@ -203,5 +204,5 @@ func (s *Store) usable(ctx context.Context) error {
 }
 
 func fail(op, topic string, partition int32, err error) error {
-	return loop.Key{Topic: topic, Partition: partition}.Wrap(op, err)
+	return source.Key{Topic: topic, Partition: partition}.Wrap(op, err)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/topics"
 )
 
 // Subscription describes a group whose loop is the program's own, for
@@ -36,7 +36,7 @@ func subscription(client *kgo.Client, group string, named []string, patterns []*
 				return !slices.ContainsFunc(patterns, func(p *regexp.Regexp) bool { return p.MatchString(name) })
 			}), named...)
 			answer, err := cluster.Topics(ctx, names)
-			return loop.WithUnheard(answer, names), err
+			return topics.WithUnheard(answer, names), err
 		},
 	}
 }

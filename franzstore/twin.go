@@ -27,7 +27,9 @@ func BoundsThrough(c Connector, topic string, partition int32) checkpoint.Bounds
 	return func(ctx context.Context) (found checkpoint.Bounds, err error) {
 		err = log.ask(ctx, func(_ context.Context, now checkpoint.Bounds) error {
 			found = now
-			found.Epochs, found.Markers = twinEpochs{log, now.TopicID}, log
+			if found.Markers = log; now.Epochs != nil {
+				found.Epochs = twinEpochs{log, now.TopicID}
+			}
 			return nil
 		})
 		return found, err
@@ -74,8 +76,8 @@ type twinEpochs struct {
 // EndOf implements checkpoint.Bounds.Epochs.
 func (e twinEpochs) EndOf(ctx context.Context, epoch int32) (end int64, err error) {
 	err = e.log.ask(ctx, func(ctx context.Context, now checkpoint.Bounds) (err error) {
-		if now.TopicID != e.topicID {
-			return errors.New("the topic's ID has changed since its bounds were taken")
+		if now.TopicID != e.topicID || now.Epochs == nil {
+			return errors.New("the topic's ID or its leader has changed since its bounds were taken")
 		}
 		end, err = now.Epochs.EndOf(ctx, epoch)
 		return err

@@ -11,9 +11,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
 // leader is the questions to one broker about its partitions, so that a slow broker
@@ -21,18 +22,20 @@ import (
 type leader struct {
 	broker          *kgo.Broker
 	extents, epochs batcher[question, answer]
+	tellsEpochs     *bool // whether it does; only the batches of extents use this, one at a time
 }
 
 // question names the leader's epoch, which one that is deposed, or has yet to take
 // over, refuses.
 type question struct {
-	loop.Key
+	source.Key
 	leaderEpoch int32
 	about       int32 // the epoch whose end is wanted
 }
 
 type answer struct {
 	start, end, unstable int64
+	tellsEpochs          bool
 	err                  error
 }
 
@@ -45,7 +48,7 @@ func (c *Cluster) leader(broker int32) *leader {
 	l := c.leaders[broker]
 	if l == nil {
 		l = &leader{broker: c.client.Broker(int(broker))}
-		l.extents.life, l.extents.send = c.client.Context(), extents{l, isolationOf(c.client)}.list
+		l.extents.life, l.extents.send = c.client.Context(), extents{l, c.client}.list
 		l.epochs.life, l.epochs.send = c.client.Context(), l.listEpochEnds
 		c.leaders[broker] = l
 	}
@@ -64,8 +67,8 @@ func (c *Cluster) askLeader(ctx context.Context, b *batcher[question, answer], q
 	return a, classify(cmp.Or(err, a.err))
 }
 
-// Bounds implements loop.Cluster.
-func (c *Cluster) Bounds(ctx context.Context, key loop.Key) (checkpoint.Bounds, error) {
+// Bounds implements source.Cluster.
+func (c *Cluster) Bounds(ctx context.Context, key source.Key) (checkpoint.Bounds, error) {
 	topic, at, err := c.locate(ctx, key)
 	if err != nil {
 		return checkpoint.Bounds{}, err
@@ -77,9 +80,11 @@ func (c *Cluster) Bounds(ctx context.Context, key loop.Key) (checkpoint.Bounds, 
 	if a.end == math.MaxInt64 {
 		c.refusal.Store(new(time.Now()))
 	}
-	return checkpoint.Bounds{
-		Start: a.start, End: a.end, Unstable: a.unstable, TopicID: topic.idText, Partitions: int32(len(topic.leaders)), Epochs: epochs{c, key, at},
-	}, nil
+	bounds := checkpoint.Bounds{Start: a.start, End: a.end, Unstable: a.unstable, TopicID: topic.idText, Partitions: int32(len(topic.leaders))}
+	if a.tellsEpochs {
+		bounds.Epochs = epochs{c, key, at}
+	}
+	return bounds, nil
 }
 
 // endWasRefused looks back as far as a partition may take from its bounds to its Add.
@@ -92,20 +97,24 @@ func (c *Cluster) endWasRefused() bool {
 // how far they are stable.
 type extents struct {
 	*leader
-	isolation int8
+	client *kgo.Client
 }
 
 // list asks in the order of the offsets, so that none is past the next.
 func (l extents) list(ctx context.Context, questions []question) (map[question]answer, error) {
 	const earliest, latest = -2, -1
 	questions = oneForEachPartition(questions)
+	if err := l.learnVersions(ctx); err != nil {
+		return nil, err
+	}
+	isolation := isolationOf(l.client)
 	starts, err := l.listOffsets(ctx, questions, earliest, 0)
 	if err != nil {
 		return nil, err
 	}
-	stables, err := l.listOffsets(ctx, questions, latest, l.isolation)
+	stables, err := l.listOffsets(ctx, questions, latest, isolation)
 	ends := stables
-	if err == nil && l.isolation != 0 {
+	if err == nil && isolation != 0 {
 		ends, err = l.listOffsets(ctx, questions, latest, 0)
 	}
 	if err != nil {
@@ -117,7 +126,7 @@ func (l extents) list(ctx context.Context, questions []question) (map[question]a
 		if start == nil || stable == nil || end == nil {
 			continue
 		}
-		a := answer{start: start.Offset, end: end.Offset, err: kerr.ErrorForCode(cmp.Or(start.ErrorCode, stable.ErrorCode, end.ErrorCode))}
+		a := answer{start: start.Offset, end: end.Offset, tellsEpochs: *l.tellsEpochs, err: kerr.ErrorForCode(cmp.Or(start.ErrorCode, stable.ErrorCode, end.ErrorCode))}
 		switch {
 		// A new leader, or one under min ISR, will not tell the end. It serves the backlog.
 		case start.ErrorCode == 0 && errors.Is(a.err, kerr.OffsetNotAvailable):
@@ -133,10 +142,32 @@ func (l extents) list(ctx context.Context, questions []question) (map[question]a
 	return answers, nil
 }
 
+// learnVersions finds out whether the leader tells where an epoch ends. Some that speak Kafka's
+// protocol never do, and before Kafka 2.3 only brokers may ask.
+func (l extents) learnVersions(ctx context.Context) error {
+	tells := func(v *kversion.Versions) bool {
+		version, _ := v.LookupMaxKeyVersion(kmsg.OffsetForLeaderEpoch.Int16())
+		return version >= 3
+	}
+	if ours, _ := l.client.OptValue(kgo.MaxVersions).(*kversion.Versions); ours != nil && !tells(ours) {
+		l.tellsEpochs = new(false)
+	}
+	if l.tellsEpochs != nil {
+		return nil
+	}
+	req := kmsg.NewPtrApiVersionsRequest()
+	req.ClientSoftwareName, req.ClientSoftwareVersion = "offsetstore", "1" // a broker refuses empty ones
+	resp, err := req.RequestWith(ctx, l.broker)
+	if err == nil {
+		l.tellsEpochs = new(tells(kversion.FromApiVersionsResponse(resp)))
+	}
+	return err
+}
+
 // oneForEachPartition leaves the others without an answer, so they are asked again.
 // A broker refuses a request that names a partition twice.
 func oneForEachPartition(questions []question) (unique []question) {
-	seen := make(map[loop.Key]bool, len(questions))
+	seen := make(map[source.Key]bool, len(questions))
 	for _, q := range questions {
 		if !seen[q.Key] {
 			seen[q.Key] = true
@@ -146,7 +177,7 @@ func oneForEachPartition(questions []question) (unique []question) {
 	return unique
 }
 
-func (l extents) listOffsets(ctx context.Context, questions []question, timestamp int64, isolation int8) (map[loop.Key]*kmsg.ListOffsetsResponseTopicPartition, error) {
+func (l extents) listOffsets(ctx context.Context, questions []question, timestamp int64, isolation int8) (map[source.Key]*kmsg.ListOffsetsResponseTopicPartition, error) {
 	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
 	for _, q := range questions {
 		p := kmsg.NewListOffsetsRequestTopicPartition()
@@ -162,10 +193,10 @@ func (l extents) listOffsets(ctx context.Context, questions []question, timestam
 	if err != nil {
 		return nil, err
 	}
-	listed := make(map[loop.Key]*kmsg.ListOffsetsResponseTopicPartition, len(questions))
+	listed := make(map[source.Key]*kmsg.ListOffsetsResponseTopicPartition, len(questions))
 	for _, t := range resp.Topics {
 		for i, p := range t.Partitions {
-			listed[loop.Key{Topic: t.Topic, Partition: p.Partition}] = &t.Partitions[i]
+			listed[source.Key{Topic: t.Topic, Partition: p.Partition}] = &t.Partitions[i]
 		}
 	}
 	return listed, nil
@@ -174,17 +205,17 @@ func (l extents) listOffsets(ctx context.Context, questions []question, timestam
 // epochs is one partition's leader epochs, as its leader knows them.
 type epochs struct {
 	cluster *Cluster
-	key     loop.Key
+	key     source.Key
 	at      leadership
 }
 
-// EndOfEpoch is Bounds' EndOf, without the bounds.
-func (c *Cluster) EndOfEpoch(ctx context.Context, key loop.Key, epoch int32) (int64, error) {
-	_, at, err := c.locate(ctx, key)
-	if err != nil {
-		return 0, err
+// EndOfEpoch is Bounds' EndOf, or -1 if the leader does not tell.
+func (c *Cluster) EndOfEpoch(ctx context.Context, key source.Key, epoch int32) (int64, error) {
+	bounds, err := c.Bounds(ctx, key)
+	if err != nil || bounds.Epochs == nil {
+		return -1, err
 	}
-	return epochs{c, key, at}.EndOf(ctx, epoch)
+	return bounds.Epochs.EndOf(ctx, epoch)
 }
 
 // EndOf implements checkpoint.Bounds.Epochs.
@@ -200,7 +231,7 @@ func (e epochs) EndOf(ctx context.Context, epoch int32) (int64, error) {
 }
 
 func (l *leader) listEpochEnds(ctx context.Context, questions []question) (map[question]answer, error) {
-	asked := map[loop.Key]question{}
+	asked := map[source.Key]question{}
 	byTopic := map[string][]kmsg.OffsetForLeaderEpochRequestTopicPartition{}
 	for _, q := range oneForEachPartition(questions) {
 		asked[q.Key] = q
@@ -219,11 +250,7 @@ func (l *leader) listEpochEnds(ctx context.Context, questions []question) (map[q
 	answers := map[question]answer{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			a := answer{end: p.EndOffset, err: kerr.ErrorForCode(p.ErrorCode)}
-			if resp.Version < 3 {
-				a = answer{end: -1} // before Kafka 2.3 only brokers may ask
-			}
-			answers[asked[loop.Key{Topic: t.Topic, Partition: p.Partition}]] = a
+			answers[asked[source.Key{Topic: t.Topic, Partition: p.Partition}]] = answer{end: p.EndOffset, err: kerr.ErrorForCode(p.ErrorCode)}
 		}
 	}
 	return answers, nil

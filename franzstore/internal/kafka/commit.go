@@ -12,7 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
 // identity is how a commit names its sender.
@@ -54,7 +55,7 @@ func (c *Cluster) commit(ctx context.Context, group string, id identity, positio
 		}
 	}
 
-	results := map[loop.Key]error{}
+	results := map[source.Key]error{}
 	if len(req.Topics) > 0 {
 		resp, err := req.RequestWith(ctx, c.client)
 		if err != nil {
@@ -62,13 +63,13 @@ func (c *Cluster) commit(ctx context.Context, group string, id identity, positio
 		}
 		for _, t := range resp.Topics {
 			for _, p := range t.Partitions {
-				results[loop.Key{Topic: cmp.Or(t.Topic, names[t.TopicID]), Partition: p.Partition}] = kerr.ErrorForCode(p.ErrorCode)
+				results[source.Key{Topic: cmp.Or(t.Topic, names[t.TopicID]), Partition: p.Partition}] = kerr.ErrorForCode(p.ErrorCode)
 			}
 		}
 	}
 	var failures []error
 	for _, p := range positions {
-		err, answered := results[loop.KeyOf(p)]
+		err, answered := results[source.KeyOf(p)]
 		switch topic, agreed := topics[p.Topic]; {
 		case !agreed:
 			err = errUnsure
@@ -79,9 +80,9 @@ func (c *Cluster) commit(ctx context.Context, group string, id identity, positio
 		case id == nobody:
 			err = ExplainActive(group, err)
 		}
-		failures = append(failures, loop.KeyOf(p).Wrap("save", err))
+		failures = append(failures, source.KeyOf(p).Wrap("save", err))
 	}
-	return loop.Join(failures)
+	return errs.Join(failures)
 }
 
 // epochOf returns the epoch that counts for p, or -1, which is Kafka's "unknown".
@@ -105,12 +106,12 @@ func ExplainActive(group string, err error) error {
 // FailAll is the error of a commit that has failed as a whole.
 func FailAll(positions []offsetstore.Position, err error) error {
 	if len(positions) == 1 {
-		return loop.KeyOf(positions[0]).Wrap("save", err)
+		return source.KeyOf(positions[0]).Wrap("save", err)
 	}
 	return fmt.Errorf("offsetstore: save %d positions: %w", len(positions), err)
 }
 
-// Committed implements loop.Cluster. It fails while a transaction is about to change an offset.
+// Committed implements source.Cluster. It fails while a transaction is about to change an offset.
 func (c *Cluster) Committed(ctx context.Context, group string) ([]offsetstore.Position, error) {
 	positions, failures, err := c.FetchOffsets(ctx, group, nil, true)
 	// A topic that was just deleted, or may not be read, is none of ours.
@@ -145,7 +146,7 @@ func (c *Cluster) FetchOffsets(ctx context.Context, name string, topics []kmsg.O
 	for _, t := range resp.Groups[0].Topics {
 		for _, p := range t.Partitions {
 			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-				failures = append(failures, loop.Key{Topic: t.Topic, Partition: p.Partition}.Wrap("load", err))
+				failures = append(failures, source.Key{Topic: t.Topic, Partition: p.Partition}.Wrap("load", err))
 			} else if p.Offset >= 0 {
 				position := offsetstore.Position{Topic: t.Topic, Partition: p.Partition, Offset: p.Offset}
 				if p.Metadata != nil {

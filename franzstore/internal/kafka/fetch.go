@@ -13,17 +13,18 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
-// fetcher implements loop.Fetcher.
+// fetcher implements source.Fetcher.
 type fetcher struct {
-	client     *kgo.Client
-	endRefused func() bool // whether a leader has lately refused to tell a log's end
-	topics     map[string]*fetchedTopic
-	unread     map[loop.Key]kgo.EpochOffset // the starts of the partitions that have had no record yet
-	nudges     []time.Time
-	failed     []loop.Fetch // for the next Poll
+	client    *kgo.Client
+	cluster   *Cluster
+	topics    map[string]*fetchedTopic
+	unread    map[source.Key]kgo.EpochOffset // the starts of the partitions that have had no record yet
+	nudges    []time.Time
+	failed    []source.Fetch // for the next Poll
+	unvouched unvouched
 }
 
 type fetchedTopic struct {
@@ -46,12 +47,12 @@ func (f *fetcher) Add(starts []offsetstore.Position) {
 		}
 		start := kgo.EpochOffset{Epoch: epochOf(p), Offset: p.Offset}
 		added[p.Topic][p.Partition] = kgo.NewOffset().At(start.Offset).WithEpoch(start.Epoch)
-		t.partitions[p.Partition], f.unread[loop.KeyOf(p)] = true, start
+		t.partitions[p.Partition], f.unread[source.KeyOf(p)] = true, start
 	}
 	f.client.AddConsumePartitions(added)
 
 	wait, _ := f.client.OptValue(kgo.FetchMaxWait).(time.Duration)
-	if f.endRefused() {
+	if f.cluster.endWasRefused() {
 		wait = max(wait, batchTimeout)
 	}
 	if wait > defaultFetchWait {
@@ -67,27 +68,28 @@ func (f *fetcher) Add(starts []offsetstore.Position) {
 // one until then.
 func (f *fetcher) forget(topic string) {
 	if f.topics[topic] != nil {
-		f.failed = append(f.failed, f.failTopic(topic, loop.ErrOtherTopic)...)
+		f.failed = append(f.failed, f.failTopic(topic, source.ErrOtherTopic)...)
 		f.client.PurgeTopicsFromConsuming(topic)
 		delete(f.topics, topic)
 	}
 }
 
 // failTopic gives err to a topic's partitions, or to all for "".
-func (f *fetcher) failTopic(topic string, err error) (failed []loop.Fetch) {
+func (f *fetcher) failTopic(topic string, err error) (failed []source.Fetch) {
 	for name, t := range f.topics {
 		if topic != "" && name != topic {
 			continue
 		}
 		for partition := range t.partitions {
-			failed = append(failed, loop.Fetch{Key: loop.Key{Topic: name, Partition: partition}, Err: err})
+			failed = append(failed, source.Fetch{Key: source.Key{Topic: name, Partition: partition}, Err: err})
 		}
 	}
 	return failed
 }
 
-func (f *fetcher) Remove(keys []loop.Key) {
+func (f *fetcher) Remove(keys []source.Key) {
 	f.client.RemoveConsumePartitions(byTopic(keys))
+	f.unvouched.drop(keys)
 	for _, key := range keys {
 		delete(f.unread, key)
 		if t := f.topics[key.Topic]; t != nil {
@@ -104,11 +106,11 @@ func (f *fetcher) Remove(keys []loop.Key) {
 	f.client.PurgeTopicsFromConsuming(unused...)
 }
 
-func (f *fetcher) Pause(keys []loop.Key) { f.client.PauseFetchPartitions(byTopic(keys)) }
+func (f *fetcher) Pause(keys []source.Key) { f.client.PauseFetchPartitions(byTopic(keys)) }
 
-func (f *fetcher) Resume(keys []loop.Key) { f.client.ResumeFetchPartitions(byTopic(keys)) }
+func (f *fetcher) Resume(keys []source.Key) { f.client.ResumeFetchPartitions(byTopic(keys)) }
 
-func (f *fetcher) Poll(ctx context.Context) (fetches []loop.Fetch) {
+func (f *fetcher) poll(ctx context.Context) (fetches []source.Fetch) {
 	if len(f.failed) > 0 {
 		fetches, f.failed = f.failed, nil
 		return fetches
@@ -172,8 +174,8 @@ func (f *fetcher) Close() {
 	f.client.Close()
 }
 
-func (f *fetcher) accept(topic, id string, p kgo.FetchPartition) loop.Fetch {
-	key := loop.Key{Topic: topic, Partition: p.Partition}
+func (f *fetcher) accept(topic, id string, p kgo.FetchPartition) source.Fetch {
+	key := source.Key{Topic: topic, Partition: p.Partition}
 	if t := f.topics[topic]; t != nil && (id != "" && id != t.id || errors.Is(p.Err, kerr.UnknownTopicID)) {
 		t.doubted = true
 	}
@@ -181,11 +183,11 @@ func (f *fetcher) accept(topic, id string, p kgo.FetchPartition) loop.Fetch {
 		// Given a partition for which it has no metadata yet, the client moves an
 		// exact offset into the log's bounds, even under NoResetOffset.
 		if first := p.Records[0].Offset; first > start.Offset && p.LogStartOffset > start.Offset {
-			return loop.Fetch{Key: key, Err: fmt.Errorf("the client began at offset %d instead of %d", first, start.Offset)}
+			return source.Fetch{Key: key, Err: fmt.Errorf("the client began at offset %d instead of %d", first, start.Offset)}
 		}
 		delete(f.unread, key)
 	}
-	fetch := loop.Fetch{Key: key, TopicID: id, Records: p.Records, HighWatermark: p.HighWatermark, Readable: p.HighWatermark, Err: classify(p.Err)}
+	fetch := source.Fetch{Key: key, TopicID: id, Records: p.Records, HighWatermark: p.HighWatermark, Readable: p.HighWatermark, Err: classify(p.Err)}
 	if p.LastStableOffset < p.HighWatermark && isolationOf(f.client) != 0 {
 		fetch.Readable = p.LastStableOffset
 	}
@@ -198,7 +200,7 @@ func isolationOf(client *kgo.Client) int8 {
 	return level
 }
 
-func byTopic(keys []loop.Key) map[string][]int32 {
+func byTopic(keys []source.Key) map[string][]int32 {
 	partitions := map[string][]int32{}
 	for _, key := range keys {
 		partitions[key.Topic] = append(partitions[key.Topic], key.Partition)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,10 +15,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/offsetstore/offsetstore"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
-// coordinator implements loop.Coordinator. The group's member is a client of its
+// coordinator implements source.Coordinator. The group's member is a client of its
 // own that fetches nothing, so a partition can be claimed again and reread without
 // a rebalance.
 type coordinator struct {
@@ -31,7 +32,8 @@ type member struct {
 	cluster *Cluster
 	group   string
 	topics  atomic.Pointer[[]string]
-	to      loop.Listener
+	to      source.Listener
+	made    chan struct{} // closed once Client is set, which a callback may come before
 
 	listed    batcher[string, bool] // by member ID
 	checkOnce sync.Once
@@ -40,19 +42,23 @@ type member struct {
 
 const leaveTimeout = 5 * time.Second
 
-func (c *coordinator) Join(group string, topics []string, to loop.Listener) (leave func(), err error) {
-	m := &member{cluster: c.cluster, group: group, to: to}
+func (c *coordinator) Join(group string, topics []string, to source.Listener) (leave func(), err error) {
+	m := &member{cluster: c.cluster, group: group, to: to, made: make(chan struct{})}
 	m.topics.Store(&topics)
 	life, end := context.WithCancel(context.Background())
 	m.listed.life, m.listed.send = life, m.findListed
-	tell := func(event func([]loop.Key)) func(context.Context, *kgo.Client, map[string][]int32) {
-		return func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) { event(KeysOf(partitions)) }
+	tell := func(event func([]source.Key)) func(context.Context, *kgo.Client, map[string][]int32) {
+		return func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
+			<-m.made
+			event(KeysOf(partitions))
+		}
 	}
 	// The group's leader notices added partitions only when it looks.
 	looking := []kgo.Opt{kgo.MetadataMinAge(250 * time.Millisecond), kgo.MetadataMaxAge(5 * time.Second)}
-	_, err = kgo.NewClient(slices.Concat(defaults, looking, c.opts, []kgo.Opt{
+	defer close(m.made)
+	m.Client, err = kgo.NewClient(slices.Concat(defaults, looking, c.opts, []kgo.Opt{
 		kgo.ConsumerGroup(group), kgo.ConsumeTopics(topics...), kgo.DisableAutoCommit(), kgo.WithContext(life),
-		kgo.WithHooks(memberHooks{m, c}),
+		kgo.WithHooks(memberHooks{m}),
 		kgo.OnPartitionsAssigned(tell(m.assigned)), kgo.OnPartitionsRevoked(tell(to.Revoked)), kgo.OnPartitionsLost(tell(to.Lost)),
 		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 			return nil, nil // nothing to fetch
@@ -62,6 +68,7 @@ func (c *coordinator) Join(group string, topics []string, to loop.Listener) (lea
 		end()
 		return nil, err
 	}
+	c.member.Store(m)
 	return func() {
 		leaving, cancel := context.WithTimeout(life, leaveTimeout)
 		defer cancel()
@@ -79,24 +86,42 @@ func (c *coordinator) Subscribe(topics []string) {
 	m.AddConsumeTopics(topics...)
 }
 
-type memberHooks struct {
-	member      *member
-	coordinator *coordinator
+type memberHooks struct{ member *member }
+
+// OnGroupManageError implements kgo.HookGroupManageError.
+func (h memberHooks) OnGroupManageError(err error) {
+	m := h.member
+	if errors.Is(err, kerr.TopicAuthorizationFailed) { // the coordinator does not say which
+		err = m.cluster.nameDenied(*m.topics.Load(), err)
+	}
+	m.to.Failed(classify(err))
 }
 
-// OnNewClient comes before any callback, which the return of NewClient may not.
-func (h memberHooks) OnNewClient(client *kgo.Client) {
-	h.member.Client = client
-	h.coordinator.member.Store(h.member)
+// nameDenied adds to a refusal the topics that the client may not read or, if Kafka does not tell, all.
+func (c *Cluster) nameDenied(names []string, refusal error) error {
+	ctx, cancel := context.WithTimeout(c.client.Context(), leaveTimeout)
+	defer cancel()
+	req := metadataRequest(names)
+	req.IncludeTopicAuthorizedOperations = true
+	var denied []string
+	if resp, err := req.RequestWith(ctx, c.client); err == nil {
+		for _, t := range resp.Topics {
+			if t.Topic != nil && (t.ErrorCode == kerr.TopicAuthorizationFailed.Code || t.ErrorCode == 0 && t.AuthorizedOperations&(1<<kmsg.ACLOperationRead) == 0) {
+				denied = append(denied, *t.Topic)
+			}
+		}
+	}
+	if len(denied) == 0 {
+		denied = names
+	}
+	return fmt.Errorf("it may not read all of the topics %q: %w", denied, refusal)
 }
-
-func (h memberHooks) OnGroupManageError(err error) { h.member.to.Failed(classify(err)) }
 
 // KeysOf lists the partitions that a callback of the client is given.
-func KeysOf(partitions map[string][]int32) (keys []loop.Key) {
+func KeysOf(partitions map[string][]int32) (keys []source.Key) {
 	for topic, numbers := range partitions {
 		for _, partition := range numbers {
-			keys = append(keys, loop.Key{Topic: topic, Partition: partition})
+			keys = append(keys, source.Key{Topic: topic, Partition: partition})
 		}
 	}
 	return keys
@@ -104,9 +129,9 @@ func KeysOf(partitions map[string][]int32) (keys []loop.Key) {
 
 // assigned checks the assignment. A static member that restarts gets its old one,
 // with no rebalance, even if its topics have changed.
-func (m *member) assigned(keys []loop.Key) {
+func (m *member) assigned(keys []source.Key) {
 	n, topics := len(keys), *m.topics.Load()
-	keys = slices.DeleteFunc(keys, func(key loop.Key) bool { return !slices.Contains(topics, key.Topic) })
+	keys = slices.DeleteFunc(keys, func(key source.Key) bool { return !slices.Contains(topics, key.Topic) })
 	if len(keys) < n {
 		m.ForceRebalance()
 	} else if m.instanceID() != nil {
@@ -168,11 +193,34 @@ func (m *member) findListed(ctx context.Context, _ []string) (map[string]bool, e
 		return nil, err
 	}
 	for _, group := range resp.Groups {
+		if group.ErrorCode == kerr.TopicAuthorizationFailed.Code { // another member has a topic that we may not describe
+			return m.findSelf(ctx)
+		}
+		if err := kerr.ErrorForCode(group.ErrorCode); err != nil {
+			return nil, err
+		}
 		for _, other := range group.Members {
 			listed[other.MemberID] = true
 		}
 	}
 	return listed, nil
+}
+
+// findSelf is for the new protocol, whose coordinator checks who asks for offsets.
+func (m *member) findSelf(ctx context.Context) (map[string]bool, error) {
+	id, err := m.identity()
+	if err != nil {
+		return nil, err
+	}
+	group := kmsg.NewOffsetFetchRequestGroup()
+	group.Group, group.MemberID, group.MemberEpoch, group.Topics = m.group, &id.memberID, id.generation, []kmsg.OffsetFetchRequestGroupTopic{}
+	req := kmsg.NewPtrOffsetFetchRequest()
+	req.Groups = append(req.Groups, group)
+	resp, err := req.RequestWith(ctx, m.cluster.client)
+	if err != nil || len(resp.Groups) != 1 {
+		return nil, cmp.Or(err, ErrNoResult)
+	}
+	return map[string]bool{id.memberID: true}, kerr.ErrorForCode(resp.Groups[0].ErrorCode)
 }
 
 func (m *member) instanceID() *string {

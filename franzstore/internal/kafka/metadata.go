@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,10 +19,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
-// Cluster implements loop.Cluster with requests of its own, which bypass the
+// Cluster implements source.Cluster with requests of its own, which bypass the
 // client's cache. A broker that is deposed, cut off or starting up answers with old
 // metadata, so it believes only what two answers agree on.
 type Cluster struct {
@@ -49,22 +52,22 @@ type layout struct {
 
 type leadership struct{ broker, epoch int32 } // each -1 if there is none
 
-// Topics implements loop.Cluster.
-func (c *Cluster) Topics(ctx context.Context, names []string) (map[string]loop.Topic, error) {
+// Topics implements source.Cluster.
+func (c *Cluster) Topics(ctx context.Context, names []string) (map[string]source.Topic, error) {
 	layouts, err := c.layouts.ask(ctx, names...)
 	if err != nil {
 		return nil, classify(fmt.Errorf("metadata from %v: %w", c.client.OptValue(kgo.SeedBrokers), err))
 	}
-	topics := map[string]loop.Topic{}
+	topics := map[string]source.Topic{}
 	for _, name := range names {
 		if l, agreed := layouts[name]; agreed {
-			topics[name] = loop.Topic{ID: l.idText, Partitions: int32(len(l.leaders))}
+			topics[name] = source.Topic{ID: l.idText, Partitions: int32(len(l.leaders))}
 		}
 	}
 	return topics, nil
 }
 
-// TopicNames implements loop.Cluster. It takes the names of two answers together, since
+// TopicNames implements source.Cluster. It takes the names of two answers together, since
 // a topic that one has left out would later be taken for a new one.
 func (c *Cluster) TopicNames(ctx context.Context) ([]string, error) {
 	answers, err := c.askTwice(ctx, allTopics)
@@ -80,7 +83,7 @@ var allTopics = []string{"*"}
 var errUnsure = errors.New("the brokers are not agreed on the topic")
 
 // locate finds a partition's leader.
-func (c *Cluster) locate(ctx context.Context, key loop.Key) (layout, leadership, error) {
+func (c *Cluster) locate(ctx context.Context, key source.Key) (layout, leadership, error) {
 	layouts, err := c.layouts.ask(ctx, key.Topic)
 	l, agreed := layouts[key.Topic]
 	at, exists := l.leaders[key.Partition]
@@ -175,6 +178,7 @@ func (c *Cluster) askTwice(ctx context.Context, names []string) (answers []reply
 		awaited++
 		go func() { results <- c.askBroker(broker, names) }()
 	}
+	isAlone, refusals := len(unasked) == 1, 0
 	askNext()
 	askNext()
 	for hedge := time.Tick(hedgeAfter); awaited > 0; {
@@ -184,6 +188,13 @@ func (c *Cluster) askTwice(ctx context.Context, names []string) (answers []reply
 			switch {
 			case checkpoint.IsPermanent(r.err):
 				return nil, r.err
+			case isRefusedLogin(r.err): // one broker may lack a new password, or a new authority
+				if failure, refusals = r.err, refusals+1; refusals == 2 {
+					return nil, checkpoint.Permanent(r.err)
+				}
+				if isAlone {
+					unasked = append(unasked, r.broker)
+				}
 			case r.err != nil:
 				failure = cmp.Or(failure, r.err)
 			case len(answers) == 1:
@@ -213,6 +224,9 @@ func (c *Cluster) brokersToAsk(ctx context.Context) ([]int32, error) {
 	if !known {
 		// The client turns to its seeds, and learns the brokers' addresses.
 		resp, err := metadataRequest(nil).RequestWith(ctx, c.client)
+		if isRefusedLogin(err) {
+			return c.seeds(), nil
+		}
 		if err == nil {
 			err = c.learnBrokers(resp)
 		}
@@ -226,6 +240,14 @@ func (c *Cluster) brokersToAsk(ctx context.Context) ([]int32, error) {
 	rand.Shuffle(len(brokers), func(i, j int) { brokers[i], brokers[j] = brokers[j], brokers[i] })
 	slices.SortStableFunc(brokers, func(a, b int32) int { return c.pending[a] - c.pending[b] })
 	return brokers, nil
+}
+
+// seeds returns the IDs by which the client knows them.
+func (c *Cluster) seeds() (ids []int32) {
+	for i := range c.client.SeedBrokers() {
+		ids = append(ids, math.MinInt32+int32(i))
+	}
+	return ids
 }
 
 func (c *Cluster) learnBrokers(resp *kmsg.MetadataResponse) error {
@@ -307,7 +329,7 @@ func classify(err error) error {
 	}
 	for _, refusal := range []error{
 		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
-		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState, kerr.InvalidTopicException,
+		kerr.InvalidTopicException,
 		kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout, kerr.InvalidGroupID, kerr.FencedInstanceID, kgo.ErrClientClosed,
 	} {
 		if errors.Is(err, refusal) {
@@ -315,4 +337,12 @@ func classify(err error) error {
 		}
 	}
 	return err
+}
+
+// isRefusedLogin covers SASL, and a TLS alert about the client's certificate.
+func isRefusedLogin(err error) bool {
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+		return strings.Contains(alert.Err.Error(), "certificate") || strings.Contains(alert.Err.Error(), "handshake failure")
+	}
+	return errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism) || errors.Is(err, kerr.IllegalSaslState)
 }

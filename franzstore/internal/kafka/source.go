@@ -1,4 +1,4 @@
-// Package kafka is the loop's Source, on franz-go.
+// Package kafka is the engine's source.Source, on franz-go.
 package kafka
 
 import (
@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"reflect"
-	"runtime"
+	"math"
+	"net"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -20,7 +20,7 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
-	"github.com/offsetstore/offsetstore/franzstore/internal/loop"
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
 // defaultFetchWait is that of Kafka's own consumer. A partition that is added or
@@ -31,18 +31,18 @@ const defaultFetchWait = 500 * time.Millisecond
 var defaults = []kgo.Opt{
 	kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 	kgo.FetchMaxWait(defaultFetchWait),
-	// A response is decoded whole, into several times its size.
 	kgo.FetchMaxBytes(8 << 20),
 	// A partition is fetched only after a metadata update.
 	kgo.MetadataMinAge(100 * time.Millisecond),
 }
 
-// Source implements loop.Source.
+// Source implements source.Source.
 type Source struct {
 	*Cluster
 	fetcher
 	coordinator
 
+	*meter
 	logins *loginWatch
 }
 
@@ -50,6 +50,7 @@ type Source struct {
 func NewSource(opts []kgo.Opt) (*Source, error) {
 	logins := &loginWatch{}
 	logins.refused, logins.refuse = context.WithCancel(context.Background())
+	fetches := &meter{brokers: map[int32]bool{}}
 	dialer := &breaker{given: opts}
 	opts = slices.Concat(opts, dialer.options())
 	client, err := kgo.NewClient(slices.Concat(defaults, opts, []kgo.Opt{
@@ -57,7 +58,7 @@ func NewSource(opts []kgo.Opt) (*Source, error) {
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(),
 		// It must outlast the caller's context, for the last commit.
 		kgo.WithContext(context.Background()),
-		kgo.WithHooks(logins),
+		kgo.WithHooks(logins, fetches),
 	})...)
 	if err == nil {
 		if err = errors.Join(checkOptions(client), dialer.err); err != nil {
@@ -70,9 +71,9 @@ func NewSource(opts []kgo.Opt) (*Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: Client: %w", offsetstore.ErrInvalid, err)
 	}
-	s := &Source{Cluster: NewCluster(client), logins: logins}
-	s.fetcher = fetcher{client: client, endRefused: s.endWasRefused, topics: map[string]*fetchedTopic{}, unread: map[loop.Key]kgo.EpochOffset{}}
-	s.opts, s.cluster = opts, s.Cluster
+	s := &Source{Cluster: NewCluster(client), meter: fetches, logins: logins}
+	s.fetcher = fetcher{client: client, cluster: s.Cluster, topics: map[string]*fetchedTopic{}, unread: map[source.Key]kgo.EpochOffset{}}
+	s.opts, s.coordinator.cluster = opts, s.Cluster
 	return s, nil
 }
 
@@ -89,37 +90,38 @@ func checkOptions(client *kgo.Client) error {
 	return nil
 }
 
-// WithoutEffect names those of the options that a Source overrides.
+// WithoutEffect names the options for a start and for markers, which a Source overrides. Only a
+// client can tell them. That one has the consumer's options alone, so it calls no hook.
 func WithoutEffect(opts []kgo.Opt) (names []string) {
-	for name, sample := range map[string]kgo.Opt{
-		"kgo.ConsumeStartOffset": kgo.ConsumeStartOffset(kgo.NewOffset()),
-		"kgo.ConsumeResetOffset": kgo.ConsumeResetOffset(kgo.NewOffset()),
-		"kgo.KeepControlRecords": kgo.KeepControlRecords(),
-		"kgo.WithContext":        kgo.WithContext(context.Background()),
-	} {
-		if at := origin(sample); at != "" && slices.ContainsFunc(opts, func(opt kgo.Opt) bool { return origin(opt) == at }) {
-			names = append(names, name)
+	unset := kgo.NewOffset().At(math.MaxInt64)
+	forConsumer := []kgo.Opt{kgo.ConsumeStartOffset(unset), kgo.ConsumeResetOffset(unset), kgo.DisableClientMetrics(), NoDialer}
+	for _, opt := range opts {
+		if _, ok := opt.(kgo.ConsumerOpt); ok {
+			forConsumer = append(forConsumer, opt)
 		}
 	}
-	slices.Sort(names)
+	probe, err := kgo.NewClient(forConsumer...)
+	if err != nil {
+		return nil // the real client says what is wrong
+	}
+	defer probe.Close()
+	if probe.OptValue(kgo.ConsumeResetOffset) != unset {
+		names = append(names, "kgo.ConsumeResetOffset")
+	}
+	if probe.OptValue(kgo.ConsumeStartOffset) != unset {
+		names = append(names, "kgo.ConsumeStartOffset")
+	}
+	if probe.OptValue(kgo.KeepControlRecords) == true {
+		names = append(names, "kgo.KeepControlRecords")
+	}
 	return names
 }
 
-// origin tells options apart by the source line of the function that each wraps, which
-// unlike its address survives inlining. Only a client could tell their values, and the
-// caller's hooks would take one that was made for that for the real one.
-func origin(opt kgo.Opt) string {
-	v := reflect.ValueOf(opt)
-	if v.Kind() != reflect.Struct || v.NumField() == 0 || v.Field(0).Kind() != reflect.Func {
-		return ""
-	}
-	entry := v.Field(0).Pointer()
-	file, line := runtime.FuncForPC(entry).FileLine(entry)
-	return fmt.Sprint(file, ":", line)
-}
+// NoDialer is for a client that is only made to read options back.
+var NoDialer = kgo.Dialer(func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported })
 
-// Topics is the loop's first question, and so the one that meets a bad login.
-func (s *Source) Topics(ctx context.Context, names []string) (topics map[string]loop.Topic, err error) {
+// Topics is the engine's first question, and so the one that meets a bad login.
+func (s *Source) Topics(ctx context.Context, names []string) (topics map[string]source.Topic, err error) {
 	err = s.logins.during(ctx, func(ctx context.Context) error { topics, err = s.Cluster.Topics(ctx, names); return err })
 	return topics, err
 }

@@ -7,10 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// notInlined makes an option whose function has another address than an inlined copy's.
-var notInlined = kgo.KeepControlRecords
-
-func TestOverriddenOptionsAreKnownWhereverTheyWereMade(t *testing.T) {
-	assert.Equal(t, []string{"kgo.KeepControlRecords", "kgo.WithContext"}, WithoutEffect([]kgo.Opt{kgo.WithContext(t.Context()), notInlined()}))
-	assert.Empty(t, WithoutEffect(append([]kgo.Opt{kgo.Rack("a"), kgo.DisableFetchSessions(), kgo.WithHooks(), nil}, defaults...)))
+func TestOptionsWithoutEffectAreNamed(t *testing.T) {
+	assert.Equal(t, []string{"kgo.ConsumeResetOffset", "kgo.KeepControlRecords"},
+		WithoutEffect([]kgo.Opt{kgo.KeepControlRecords(), kgo.ConsumeTopics("a"), kgo.ConsumerGroup("g"), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart())}))
+	assert.Empty(t, WithoutEffect(append([]kgo.Opt{kgo.Rack("a"), kgo.DisableFetchSessions(), kgo.WithHooks()}, defaults...)))
 }

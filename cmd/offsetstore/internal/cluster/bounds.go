@@ -96,7 +96,7 @@ func (b *Broker) logOf(ctx context.Context, k part.Key, given []positions) Log {
 	}
 	log := Log{got.Start, got.End, got.End - got.Unstable, got.TopicID, map[int32]int64{}, err}
 	for _, positions := range given {
-		if p := positions[k]; log.err == nil && p.Epoch != (offsetstore.Epoch{}) && !IsOtherTopic(p.TopicID, log.TopicID) {
+		if p := positions[k]; log.err == nil && got.Epochs != nil && p.Epoch != (offsetstore.Epoch{}) && !IsOtherTopic(p.TopicID, log.TopicID) {
 			log.epochEnds[p.Epoch.Number], log.err = got.Epochs.EndOf(ctx, p.Epoch.Number)
 			if errors.Is(log.err, checkpoint.ErrOutOfRange) { // another log, of which no record is known to be handled
 				log.epochEnds[p.Epoch.Number], log.err = log.Start, nil

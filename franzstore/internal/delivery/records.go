@@ -1,0 +1,168 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"hash/maphash"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/wait"
+)
+
+// lane is the jobs that wait behind the one that has their key.
+type lane = queue[job]
+
+// nextRecord is for several workers. It takes records from the feed until one can start,
+// and leaves the others in their lanes. So a slow record holds back its key alone.
+// It needs d.mu, as do the other methods here, unless they say otherwise.
+func (s *Stream) nextRecord() *job {
+	for range chunkSize {
+		if s.isBlocked = !s.mayAdmit(); s.isBlocked {
+			return nil
+		}
+		t := s.take(1, 0)
+		var j *job
+		if len(t.Records) > 0 {
+			j = s.newJob(t.Records[0])
+			var err error
+			if j.ticket, err = s.track(j.offset); err != nil {
+				s.endFor(err)
+				return nil
+			}
+		}
+		s.advance(t.Next)
+		if j != nil && s.admit(j) {
+			if t.More {
+				s.makeReady()
+			}
+			return j
+		}
+		if j != nil {
+			j.hold()
+		}
+		if !t.More {
+			return nil
+		}
+	}
+	s.makeReady()
+	return nil
+}
+
+// mayAdmit reports whether there is room for another ticket, and for its record to wait.
+func (s *Stream) mayAdmit() bool {
+	switch {
+	case s.first == nil:
+		return true
+	case s.admitted-s.first.seq >= s.d.cfg.MaxInFlight:
+		return false
+	case s.reader.Allowance() > 0:
+		return true
+	}
+	if !s.isCramped {
+		s.isCramped, s.d.cramped = true, append(s.d.cramped, s)
+	}
+	return false
+}
+
+// track first passes a gap, so that the position can stop exactly at the record. With one
+// worker, that calls it and advance without d.mu.
+func (s *Stream) track(offset int64) (checkpoint.Ticket, error) {
+	s.advance(offset)
+	s.tracked = offset + 1
+	return s.part.Track(context.Background(), offset)
+}
+
+// advance moves the position over offsets that no handler is to get.
+func (s *Stream) advance(next int64) {
+	if next > s.tracked {
+		_ = s.part.Advance(next) // it fails only once the partition has ended, which ends the stream
+	}
+}
+
+func (s *Stream) newJob(r *kgo.Record) *job {
+	j := &job{d: s.d, offset: r.Offset, one: [1]item{{record: r, stream: s, offset: r.Offset}}}
+	j.items = j.one[:]
+	// Two keys that share a hash merely wait for each other. A record without a key has no order to keep.
+	if s.d.cfg.Workers == 1 {
+		j.hasKey, j.key = true, maphash.Comparable(s.d.seed, s.Key)
+	} else if r.Key != nil {
+		j.hasKey, j.key = true, maphash.Bytes(s.d.seed, r.Key)
+	}
+	return j
+}
+
+// admit adds a job to the stream, and reports whether its key is free.
+func (s *Stream) admit(j *job) bool {
+	j.seq, j.prev = s.admitted, s.last
+	if s.admitted++; s.last == nil {
+		s.first = j
+	} else {
+		s.last.next = j
+	}
+	if s.last = j; !j.hasKey {
+		return true
+	}
+	behind, isTaken := s.d.lanes[j.key]
+	if j.ownsKey = !isTaken; isTaken {
+		if behind == nil {
+			behind = new(lane)
+		}
+		behind.push(j)
+	}
+	s.d.lanes[j.key] = behind
+	return j.ownsKey
+}
+
+func (d *Dispatcher) finishRecord(j *job, result error) {
+	s := j.items[0].stream
+	s.unlink(j)
+	if j.ownsKey {
+		d.passKeyOn(j.key)
+	}
+	if j.items[0].record = nil; errors.Is(result, errPutOff) {
+		s.putOff = append(s.putOff, j.offset)
+	} else {
+		s.spent = max(s.spent, j.offset)
+	}
+	if cause, isOurs := errors.AsType[storeFailure](result); isOurs {
+		s.endFor(cause.error)
+	}
+	if result != nil && d.mode == atLeastOnce && j.offset < s.ceiling {
+		s.ceiling = j.offset // the record will come again, and so will all after it
+		s.dropWhatMayNotStart()
+	}
+	if s.finished++; s.isBlocked {
+		s.makeReady()
+	}
+	if s.first == nil && (s.ended != 0 || s.drained != nil || d.mode == atMostOnce) {
+		wait.Signal(s.changed)
+	}
+}
+
+func (s *Stream) unlink(j *job) {
+	if j.prev == nil {
+		s.first = j.next
+	} else {
+		j.prev.next = j.next
+	}
+	if j.next == nil {
+		s.last = j.prev
+	} else {
+		j.next.prev = j.prev
+	}
+	j.prev, j.next = nil, nil
+}
+
+// passKeyOn has the next job of a lane queue for a worker like any other, so that the keys get on evenly.
+func (d *Dispatcher) passKeyOn(key uint64) {
+	for behind := d.lanes[key]; behind != nil && behind.len() > 0; {
+		if j := behind.pop(); j.state == waiting {
+			j.ownsKey = true
+			d.enqueue(j)
+			return
+		}
+	}
+	delete(d.lanes, key)
+}

@@ -1,0 +1,66 @@
+package kafka
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore/franzstore/internal/source"
+)
+
+// meter watches a client's fetches. The client decodes a response whole, into many times its
+// size if the records are small or compressed. So meter keeps the responses small enough.
+type meter struct {
+	client         *kgo.Client
+	throttledUntil atomic.Int64 // in Unix nanoseconds
+
+	mu                 sync.Mutex
+	most, perPartition int32 // as the options have them
+	brokers            map[int32]bool
+	sent, decoded      float64 // bytes, of late
+}
+
+const (
+	// decodedRoom is for the responses that the client holds, one from each broker.
+	decodedRoom = 16 << 20
+	// firstResponse is the limit until records have shown their size.
+	firstResponse    = 256 << 10
+	smallestResponse = 16 << 10
+)
+
+// OnNewClient implements kgo.HookNewClient.
+func (m *meter) OnNewClient(client *kgo.Client) {
+	m.client = client
+	m.most, _ = client.OptValue(kgo.FetchMaxBytes).(int32)
+	m.perPartition, _ = client.OptValue(kgo.FetchMaxPartitionBytes).(int32)
+	m.limit(firstResponse)
+}
+
+// OnFetchBatchRead implements kgo.HookFetchBatchRead.
+func (m *meter) OnFetchBatchRead(broker kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
+	const perBatch = 61 // its header
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.decoded > decodedRoom {
+		m.sent, m.decoded = m.sent/2, m.decoded/2
+	}
+	m.brokers[broker.NodeID] = true
+	m.sent += float64(perBatch + batch.CompressedBytes)
+	m.decoded += float64(perBatch + batch.UncompressedBytes + batch.NumRecords*source.RecordOverhead)
+	m.limit(max(smallestResponse, int32(min(1, m.sent/m.decoded)*decodedRoom)/int32(len(m.brokers))))
+}
+
+func (m *meter) limit(bytes int32) {
+	m.client.UpdateFetchMaxBytes(min(bytes, m.most), min(bytes, m.perPartition))
+}
+
+// OnBrokerThrottle implements kgo.HookBrokerThrottle.
+func (m *meter) OnBrokerThrottle(_ kgo.BrokerMetadata, interval time.Duration, _ bool) {
+	const nextFetch = 2 * time.Second // comes within this, and may be throttled again
+	m.throttledUntil.Store(max(m.throttledUntil.Load(), time.Now().Add(interval+nextFetch).UnixNano()))
+}
+
+// IsThrottled implements source.Prober.
+func (m *meter) IsThrottled() bool { return time.Now().UnixNano() < m.throttledUntil.Load() }
