@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"sync"
 	"time"
@@ -166,6 +167,18 @@ func (s *Subscriber) assign(ctx context.Context, k core.Key) (*Partition, error)
 	return p, nil
 }
 
+// Forget frees what is known of a topic that was deleted. A store that is not one of ours may drop
+// topic IDs, so there the last positions stay, by which a new topic of that name is told.
+func (s *Subscriber) Forget(topic string) {
+	s.mu.Lock()
+	delete(s.anchors, topic)
+	maps.DeleteFunc(s.accepted, func(k core.Key, _ int64) bool { return k.Topic == topic })
+	s.mu.Unlock()
+	s.c.mu.Lock()
+	defer s.c.mu.Unlock()
+	maps.DeleteFunc(s.c.last, func(k core.Key, _ lastKnown) bool { return k.Topic == topic && s.c.memory.pages != nil })
+}
+
 // attempts is the tries at one partition, over all its claims.
 type attempts struct {
 	count     int
@@ -250,5 +263,3 @@ func (c *Checkpointer) noteClaim(k core.Key, err error) {
 		delete(c.claiming, k)
 	}
 }
-
-func (s *Subscriber) Forget(topic string) {}

@@ -20,6 +20,7 @@ import (
 	"github.com/offsetstore/offsetstore/franzstore/internal/feed"
 	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
 	"github.com/offsetstore/offsetstore/franzstore/internal/supervisor"
+	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
 // Config says what to consume, and how.

@@ -19,6 +19,7 @@ import (
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
+	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
 	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
@@ -38,7 +39,7 @@ type MemberConfig struct {
 // to [Member.Mark]. It is safe for concurrent use, and serves one client at a time.
 //
 // A partition starts as it does under [Consume]. One that cannot start, as with a position
-// that the log does not hold, is an error from PollFetches.
+// that the log does not hold, is an error from PollFetches and [Member.Err].
 type Member struct {
 	cp     *checkpoint.Checkpointer
 	logger *slog.Logger
@@ -72,6 +73,18 @@ func NewMember(store offsetstore.Store, cfg MemberConfig) (*Member, error) {
 		return nil, err
 	}
 	return &Member{cp: cp, logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default()), assigned: map[source.Key]*assignment{}}, nil
+}
+
+// Err returns the errors of a poll that must end the loop. It leaves out those after which
+// the client joins its group again by itself, as when its session has timed out.
+func (m *Member) Err(fetches kgo.Fetches) error {
+	var failures []error
+	fetches.EachError(func(_ string, _ int32, err error) {
+		if !kafka.WillRejoin(err) {
+			failures = append(failures, err)
+		}
+	})
+	return errs.Join(failures)
 }
 
 // Mark says that the records are handled, and so is all before them in their

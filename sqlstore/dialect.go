@@ -16,8 +16,8 @@ import (
 // parameters by first appearance.
 type dialect interface {
 	// begin starts a transaction that will write. The caller must call end,
-	// which rolls it back unless it was committed.
-	begin(ctx context.Context, level sql.IsolationLevel) (tx *sql.Tx, end func(), err error)
+	// which rolls it back unless it was committed. The result tells whether the connection is of further use.
+	begin(ctx context.Context, level sql.IsolationLevel) (tx *sql.Tx, end func(result error), err error)
 
 	// guard comes before tx locks a position. It makes the commit durable and
 	// the lock short-lived, where begin has not.

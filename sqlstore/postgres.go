@@ -3,6 +3,8 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -46,9 +48,26 @@ func newPostgres(db *sql.DB, version string, idle time.Duration) *postgres {
 	}
 }
 
-func (d *postgres) begin(ctx context.Context, level sql.IsolationLevel) (*sql.Tx, func(), error) {
-	tx, err := d.db.BeginTx(ctx, &sql.TxOptions{Isolation: level})
-	return tx, func() { _ = tx.Rollback() }, err
+func (d *postgres) begin(ctx context.Context, level sql.IsolationLevel) (*sql.Tx, func(error), error) {
+	// database/sql tries another connection for a broken one only if it has chosen that itself.
+	for stale := d.db.Stats().OpenConnections; ; stale-- {
+		conn, err := d.db.Conn(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: level})
+		if err == nil {
+			return tx, func(result error) {
+				if _ = tx.Rollback(); isReadOnly(result) { // its server is no longer the primary
+					_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+				}
+				_ = conn.Close()
+			}, nil
+		}
+		if _ = conn.Close(); !errors.Is(err, driver.ErrBadConn) || stale <= 0 {
+			return nil, nil, err
+		}
+	}
 }
 
 func (d *postgres) guard(ctx context.Context, tx *sql.Tx) error {

@@ -22,18 +22,43 @@ const patience = 30 * time.Second
 // up could reach the server after a newer one and undo it. Here COMMIT is sent
 // only once the rows are locked, so a newer write waits for the outcome.
 func (s *Store) update(ctx context.Context, write func(*sql.Tx) error) error {
-	return retry(ctx, func() error {
+	return s.retryWrite(ctx, func() (err error) {
 		// Row locks do the work; a stricter level would only add conflicts.
 		tx, end, err := s.dialect.begin(ctx, sql.LevelReadCommitted)
 		if err != nil {
 			return err
 		}
-		defer end()
+		defer func() { end(err) }()
 		if err := write(tx); err != nil {
 			return err
 		}
-		return tx.Commit()
+		return commit(ctx, tx)
 	})
+}
+
+// commit does not believe a success that came after ctx had ended. lib/pq then asks the server
+// to cancel, which stops waiting for a synchronous standby and still answers COMMIT.
+func commit(ctx context.Context, tx *sql.Tx) error {
+	err := tx.Commit()
+	if err == nil && ctx.Err() != nil {
+		return fmt.Errorf("the commit was cancelled, so it may not be durable: %w", ctx.Err())
+	}
+	return err
+}
+
+// retryWrite is retry that also gets past the pool's connections that a switchover has
+// left read-only. Each is dropped when it refuses.
+func (s *Store) retryWrite(ctx context.Context, try func() error) error {
+	for stale := s.db.Stats().OpenConnections; ; stale-- {
+		if err := retry(ctx, try); !isReadOnly(err) || stale <= 0 {
+			return err
+		}
+	}
+}
+
+func isReadOnly(err error) bool {
+	var server interface{ SQLState() string }
+	return errors.As(err, &server) && server.SQLState() == "25006"
 }
 
 // guardedUpdate is update for a write that does not guard the transaction itself.
@@ -83,9 +108,9 @@ func isConflict(err error) bool {
 func isRefusal(err error) bool {
 	var server interface{ SQLState() string }
 	if errors.As(err, &server) {
-		const accessOrSyntax, unsupported, readOnly = "42", "0A", "25006"
+		const accessOrSyntax, unsupported = "42", "0A"
 		state := server.SQLState()
-		return strings.HasPrefix(state, accessOrSyntax) || strings.HasPrefix(state, unsupported) || state == readOnly
+		return strings.HasPrefix(state, accessOrSyntax) || strings.HasPrefix(state, unsupported) || isReadOnly(err)
 	}
 	return strings.Contains(err.Error(), "readonly database") || strings.Contains(err.Error(), "not authorized")
 }

@@ -35,7 +35,7 @@ var writePragmas = []struct {
 	{"fullfsync", 1},      // on macOS a plain fsync leaves data in the drive's cache
 }
 
-func (d *sqlite) begin(ctx context.Context, _ sql.IsolationLevel) (tx *sql.Tx, end func(), err error) {
+func (d *sqlite) begin(ctx context.Context, _ sql.IsolationLevel) (tx *sql.Tx, end func(error), err error) {
 	var undo []func()
 	release := func() {
 		for i := len(undo) - 1; i >= 0; i-- {
@@ -73,7 +73,7 @@ func (d *sqlite) begin(ctx context.Context, _ sql.IsolationLevel) (tx *sql.Tx, e
 	if tx, err = conn.BeginTx(ctx, nil); err != nil {
 		return nil, nil, err
 	}
-	return tx, func() {
+	return tx, func(error) {
 		if tx.Rollback() != nil {
 			// A COMMIT that failed can leave the transaction open, and not every
 			// driver ends it before the connection is used again.
@@ -193,7 +193,7 @@ func (d *sqlite) addEpochs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer end()
+	defer end(nil)
 	for _, statement := range sqliteMigration {
 		// SQLite has no ADD COLUMN IF NOT EXISTS.
 		if _, err := tx.ExecContext(ctx, statement); err != nil && !strings.Contains(err.Error(), "duplicate column name") {

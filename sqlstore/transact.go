@@ -44,14 +44,14 @@ func (s *Store) Transact(ctx context.Context, from int64, to offsetstore.Positio
 	mark := 1 + rand.Int64N(math.MaxInt64)
 	var (
 		tx  *sql.Tx
-		end func()
+		end func(error)
 	)
-	err = retry(ctx, func() (err error) {
+	err = s.retryWrite(ctx, func() (err error) {
 		if tx, end, err = s.dialect.begin(ctx, sql.LevelDefault); err != nil {
 			return err
 		}
 		if err = s.advance(ctx, tx, from, to, mark); err != nil {
-			end()
+			end(err)
 		}
 		return err
 	})
@@ -61,7 +61,7 @@ func (s *Store) Transact(ctx context.Context, from int64, to offsetstore.Positio
 
 	var commitErr error
 	err = func() error {
-		defer end() // before settle, which may need the connection
+		defer end(nil) // before settle, which may need the connection
 		if fn != nil {
 			if err := fn(tx); err != nil {
 				return err
@@ -70,7 +70,7 @@ func (s *Store) Transact(ctx context.Context, from int64, to offsetstore.Positio
 		if err := ctx.Err(); err != nil {
 			return saveError(to, err)
 		}
-		commitErr = tx.Commit()
+		commitErr = commit(ctx, tx)
 		return nil
 	}()
 	if commitErr != nil {

@@ -44,7 +44,7 @@ func TestOptionsWithNoEffectGetOneWarning(t *testing.T) {
 			c.WatchPartitionChanges, c.OffsetOutOfRangeError = true, true
 		}
 		want := map[string]string{
-			"franz-go": "kgo.ConsumeResetOffset, kgo.ConsumeStartOffset, kgo.KeepControlRecords, kgo.WithContext",
+			"franz-go": "kgo.ConsumeResetOffset, kgo.ConsumeStartOffset, kgo.KeepControlRecords",
 			"sarama": "Metadata.Full, Consumer.Offsets.AutoCommit.Enable, Consumer.Offsets.Initial, Consumer.Retry.BackoffFunc, " +
 				"Consumer.Group.Rebalance.Retry.Max, Consumer.Fetch.Max, RackID",
 			"kafka-go": "MaxAttempts, OffsetOutOfRangeError, QueueCapacity, ReadLagInterval, RetentionTime, WatchPartitionChanges",

@@ -53,11 +53,8 @@ func (o *ownLoop) begin() *ownLoop {
 			if ctx.Err() != nil {
 				return nil
 			}
-			// The client joins again by itself after the loss of its membership.
-			if err := fetches.Err(); errors.As(err, new(*offsetstore.Error)) || errors.Is(err, offsetstore.ErrInvalid) || err != nil && !errors.As(err, new(*kgo.ErrGroupSession)) {
-				if !o.goesOn {
-					return err
-				}
+			if err := o.member.Err(fetches); err != nil && !o.goesOn {
+				return err
 			}
 			err := o.mark(fetches.Records()...) // first, so that a test which has seen a record knows it to be marked
 			for record := range fetches.RecordsAll() {

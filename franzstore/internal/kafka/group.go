@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
@@ -264,4 +265,10 @@ func (c *coordinator) Mirror(ctx context.Context, group string, positions []offs
 		}
 	}
 	return c.cluster.commit(ctx, group, id, positions)
+}
+
+// WillRejoin reports whether an error from PollFetches only says that the client has lost its
+// membership, for a reason that may pass.
+func WillRejoin(err error) bool {
+	return errors.As(err, new(*kgo.ErrGroupSession)) && !errors.As(err, new(*offsetstore.Error)) && !checkpoint.IsPermanent(classify(err)) && !isRefusedLogin(err)
 }

@@ -43,7 +43,7 @@ func consume(ctx context.Context, c demo.Consumer) (err error) {
 		if ctx.Err() != nil {
 			return nil
 		}
-		if err := fetches.Err(); err != nil {
+		if err := member.Err(fetches); err != nil {
 			return err
 		}
 		for r := range fetches.RecordsAll() {
