@@ -26,9 +26,9 @@ func TestKafkaGoFetchSettingsReachTheBroker(t *testing.T) {
 		set  kafkago.ReaderConfig
 		want fetchLimits
 	}{
-		"defaults":       {kafkago.ReaderConfig{}, fetchLimits{1, 1e6, 8 << 20, 500, 1}},
-		"all set":        {kafkago.ReaderConfig{MinBytes: 7, MaxBytes: 2000, MaxWait: 40 * time.Millisecond, IsolationLevel: kafkago.ReadCommitted}, fetchLimits{7, 2000, 8 << 20, 40, 1}},
-		"MinBytes alone": {kafkago.ReaderConfig{MinBytes: 7}, fetchLimits{7, 1e6, 8 << 20, 10_000, 1}},
+		"defaults":       {kafkago.ReaderConfig{}, fetchLimits{1, 1e6, firstFetch, 500, 1}},
+		"all set":        {kafkago.ReaderConfig{MinBytes: 7, MaxBytes: 2000, MaxWait: 40 * time.Millisecond, IsolationLevel: kafkago.ReadCommitted}, fetchLimits{7, 2000, firstFetch, 40, 1}},
+		"MinBytes alone": {kafkago.ReaderConfig{MinBytes: 7}, fetchLimits{7, 1e6, firstFetch, 10_000, 1}},
 		"clamped":        {kafkago.ReaderConfig{MaxBytes: 1<<31 - 1, MaxWait: time.Millisecond}, fetchLimits{1, 1 << 30, 1 << 30, 10, 1}},
 	} {
 		t.Run(name, func(t *testing.T) {

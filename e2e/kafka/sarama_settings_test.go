@@ -84,7 +84,7 @@ func TestSaramaFetchSettingsReachTheBroker(t *testing.T) {
 		set  fetchLimits
 		want fetchLimits
 	}{
-		"defaults":         {fetchLimits{1, 1 << 20, 50 << 20, 500, 0}, fetchLimits{1, 1 << 20, 8 << 20, 500, 1}},
+		"defaults":         {fetchLimits{1, 1 << 20, 50 << 20, 500, 0}, fetchLimits{1, 1 << 20, firstFetch, 500, 1}},
 		"all set":          {fetchLimits{7, 2000, 3000, 40, 1}, fetchLimits{7, 2000, 3000, 40, 1}},
 		"large partitions": {fetchLimits{1, 20 << 20, 50 << 20, 500, 0}, fetchLimits{1, 20 << 20, 50 << 20, 500, 1}},
 		"clamped":          {fetchLimits{1, 1<<31 - 1, 1<<31 - 1, 1, 0}, fetchLimits{1, 1 << 30, 1 << 30, 10, 1}},
@@ -353,3 +353,6 @@ func TestSaramaErrorsAreFoundByItsOwnNames(t *testing.T) {
 		})
 	}
 }
+
+// firstFetch is the limit of a response until records have shown their size.
+const firstFetch = 256 << 10

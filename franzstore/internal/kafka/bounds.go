@@ -149,8 +149,8 @@ func (l extents) learnVersions(ctx context.Context) error {
 		version, _ := v.LookupMaxKeyVersion(kmsg.OffsetForLeaderEpoch.Int16())
 		return version >= 3
 	}
-	if ours, _ := l.client.OptValue(kgo.MaxVersions).(*kversion.Versions); ours != nil && !tells(ours) {
-		l.tellsEpochs = new(false)
+	if ours, _ := l.client.OptValue(kgo.MaxVersions).(*kversion.Versions); ours != nil && (!tells(ours) || !ours.HasKey(kmsg.ApiVersions.Int16())) {
+		l.tellsEpochs = new(tells(ours))
 	}
 	if l.tellsEpochs != nil {
 		return nil

@@ -52,8 +52,11 @@ func (m *meter) OnFetchBatchRead(broker kgo.BrokerMetadata, _ string, _ int32, b
 	m.limit(max(smallestResponse, int32(min(1, m.sent/m.decoded)*decodedRoom)/int32(len(m.brokers))))
 }
 
+// limit leaves it to a program that has asked for larger responses.
 func (m *meter) limit(bytes int32) {
-	m.client.UpdateFetchMaxBytes(min(bytes, m.most), min(bytes, m.perPartition))
+	if m.most <= defaultFetchBytes {
+		m.client.UpdateFetchMaxBytes(min(bytes, m.most), m.perPartition)
+	}
 }
 
 // OnBrokerThrottle implements kgo.HookBrokerThrottle.

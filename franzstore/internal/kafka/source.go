@@ -27,11 +27,13 @@ import (
 // resumed waits as long for the fetch in flight.
 const defaultFetchWait = 500 * time.Millisecond
 
+const defaultFetchBytes = 8 << 20
+
 // defaults come before the caller's options, which may replace them.
 var defaults = []kgo.Opt{
 	kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 	kgo.FetchMaxWait(defaultFetchWait),
-	kgo.FetchMaxBytes(8 << 20),
+	kgo.FetchMaxBytes(defaultFetchBytes),
 	// A partition is fetched only after a metadata update.
 	kgo.MetadataMinAge(100 * time.Millisecond),
 }
