@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"hash/maphash"
 	"math/rand/v2"
 	"runtime"
 	"runtime/debug"
@@ -93,7 +94,7 @@ func bare(c client, cfg config) reading {
 	return func(ctx context.Context, h handler) error { return c.poll(ctx, cfg, h) }
 }
 
-// backlog makes a topic of records with 100 random bytes, on Apache Kafka.
+// backlog makes a topic of records with 100 random bytes and 10,000 keys, on Apache Kafka.
 func backlog(b *testing.B, partitions int32, total int) config {
 	broker := kafkatest.Apache(b)
 	topic := broker.Name("backlog")
@@ -103,7 +104,7 @@ func backlog(b *testing.B, partitions int32, total int) config {
 	for p := range partitions {
 		records := kafkatest.Records(topic, p, total/int(partitions))
 		for i, r := range records {
-			r.Value = values[100*i : 100*(i+1)]
+			r.Key, r.Value = fmt.Append(nil, i%(10_000/int(partitions))*int(partitions)+int(p)), values[100*i:100*(i+1)]
 		}
 		broker.Produce(records...)
 	}
@@ -118,6 +119,37 @@ func BenchmarkConsume(b *testing.B) {
 	for _, c := range clients {
 		b.Run(c.name, func(b *testing.B) { reportThroughput(b, total, onFiles(b, c, cfg), bare(c, cfg)) })
 	}
+}
+
+// BenchmarkWorkers is BenchmarkConsume with 16 workers, against franz-go's bare loop
+// that hashes the keys to 16 channels.
+func BenchmarkWorkers(b *testing.B) {
+	const total, workers = 2_000_000, 16
+	cfg := backlog(b, 8, total)
+	cfg.Workers = workers
+	reportThroughput(b, total, onFiles(b, clients[0], cfg), func(ctx context.Context, h handler) error {
+		client, err := kgo.NewClient(kgo.SeedBrokers(cfg.Broker), kgo.ConsumeTopics(cfg.Topics...))
+		require.NoError(b, err)
+		defer client.Close()
+		var working sync.WaitGroup
+		defer working.Wait()
+		lanes := make([]chan *kgo.Record, workers)
+		for i := range lanes {
+			lanes[i] = make(chan *kgo.Record, 256)
+			defer close(lanes[i])
+			working.Go(func() {
+				for r := range lanes[i] {
+					_ = h(ctx, franzRecord(r))
+				}
+			})
+		}
+		for seed := maphash.MakeSeed(); ctx.Err() == nil; {
+			for r := range client.PollFetches(ctx).RecordsAll() {
+				lanes[maphash.Bytes(seed, r.Key)%workers] <- r
+			}
+		}
+		return nil
+	})
 }
 
 // batchesOf is franzstore's ConsumeBatch, with a handler that goes through each batch.
