@@ -20,15 +20,15 @@ func (s *Stream) saveAhead() bool {
 		if s.ended == 0 {
 			t = s.take(min(chunkSize, s.d.cfg.MaxInFlight), s.reader.Allowance())
 		}
+		for _, r := range t.Records {
+			j := s.newJob(r)
+			j.hold()
+			jobs = append(jobs, j)
+		}
 	})
 	if len(t.Records) == 0 {
 		s.advance(t.Next)
 		return t.More
-	}
-	for _, r := range t.Records {
-		j := s.newJob(r)
-		j.hold()
-		jobs = append(jobs, j)
 	}
 	before, next := s.part.Next(), t.Next
 	err := s.part.Process(s.trying, jobs[len(jobs)-1].offset+1, func() error {

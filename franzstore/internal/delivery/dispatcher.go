@@ -82,12 +82,13 @@ type Dispatcher struct {
 	turns    uint64        // numbers the entries of both queues
 	failure  *failure
 
-	lanes    map[uint64]*lane // the keys that have a record under way
-	seed     maphash.Seed
-	spanning *gatherer // the open batch, where batches span partitions
-	spare    []item    // empty, for the next batch
-	gathered int       // records in open batches
-	retrying int       // jobs
+	lanes     map[uint64]*lane // the keys that have a record under way
+	seed      maphash.Seed
+	spareJobs []*job
+	spanning  *gatherer // the open batch, where batches span partitions
+	spare     []item    // empty, for the next batch
+	gathered  int       // records in open batches
+	retrying  int       // jobs
 
 	brokenTransactions map[source.Key]int // since the last that committed
 }
@@ -211,10 +212,12 @@ func (d *Dispatcher) nextJob() *job {
 }
 
 func (d *Dispatcher) start(j *job) *job {
-	if j.state = running; j.since.IsZero() {
-		j.since = time.Now()
+	if j.state = running; !j.begun {
 		s := j.items[0].stream
-		s.newest = max(s.newest, j.items[0].offset)
+		j.begun, s.newest = true, max(s.newest, j.items[0].offset)
+		if j.isBatch || j.turn != nil {
+			j.since = time.Now()
+		}
 	}
 	return j
 }
@@ -229,7 +232,9 @@ func (d *Dispatcher) enqueue(j *job) {
 func (d *Dispatcher) settle(j *job) {
 	d.noticeEnd()
 	if j.failure = j.lastError; j.result != errRetry { //nolint:errorlint // it is never wrapped
-		d.finish(j, j.result)
+		if d.finish(j, j.result); j.held == 0 && !j.isBatch { // it has never waited, so no list has it
+			d.spareJobs = append(d.spareJobs, j)
+		}
 		return
 	}
 	if j.state = waiting; !j.mayStart() {
@@ -237,6 +242,7 @@ func (d *Dispatcher) settle(j *job) {
 		return
 	}
 	j.hold()
+	j.since = cmp.Or(j.since, time.Now())
 	d.retrying++
 	j.timer = time.AfterFunc(j.retryIn, func() {
 		d.locked(func() {

@@ -19,7 +19,8 @@ type job struct {
 
 	// These need d.mu.
 	state    jobState
-	since    time.Time // of its first start
+	begun    bool
+	since    time.Time // when it began; for a quick record even that is too dear, so Stall sets it
 	failure  error     // of its last try
 	queuedAt uint64
 	timer    *time.Timer // of a retry
@@ -128,7 +129,7 @@ func (j *job) mayStart() bool {
 	case s.handlers.Err() != nil || j.offset > s.ceiling || s.rule.starts == none:
 		return false
 	case s.rule.starts == passed:
-		return j.offset < min(s.newest, s.ceiling) && (j.since.IsZero() || s.rule.retries)
+		return j.offset < min(s.newest, s.ceiling) && (!j.begun || s.rule.retries)
 	}
 	return true
 }

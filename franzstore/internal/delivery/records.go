@@ -82,8 +82,14 @@ func (s *Stream) advance(next int64) {
 }
 
 func (s *Stream) newJob(r *kgo.Record) *job {
-	j := &job{d: s.d, offset: r.Offset, one: [1]item{{record: r, stream: s, offset: r.Offset}}}
-	j.items = j.one[:]
+	var j *job
+	if n := len(s.d.spareJobs); n > 0 {
+		j, s.d.spareJobs = s.d.spareJobs[n-1], s.d.spareJobs[:n-1]
+		*j = job{}
+	} else {
+		j = new(job)
+	}
+	j.d, j.offset, j.one[0], j.items = s.d, r.Offset, item{record: r, stream: s, offset: r.Offset}, j.one[:]
 	// Two keys that share a hash merely wait for each other. A record without a key has no order to keep.
 	if s.d.cfg.Workers == 1 {
 		j.hasKey, j.key = true, maphash.Comparable(s.d.seed, s.Key)

@@ -132,12 +132,17 @@ type Stall struct {
 	Failure error // of its last try
 }
 
-// Stall is zero if there is no such record.
+// Stall is zero if there is no such record. With several workers it counts from the first call that has seen it.
 func (s *Stream) Stall() (stall Stall) {
 	s.d.locked(func() {
 		j := cmp.Or(s.batch, s.first)
-		for j != nil && j.since.IsZero() {
+		for j != nil && !j.begun {
 			j = j.next
+		}
+		for later, n := j, 0; later != nil && n < s.d.cfg.Workers; later, n = later.next, n+1 {
+			if later.begun && later.since.IsZero() {
+				later.since = time.Now()
+			}
 		}
 		switch {
 		case j == nil:
@@ -189,8 +194,8 @@ func (s *Stream) nextJob() *job {
 }
 
 // take reads from the feed.
-func (s *Stream) take(n, bytes int) feed.Taken {
-	t := s.reader.Take(n, bytes)
+func (s *Stream) take(n, bytes int) (t feed.Taken) {
+	t = s.reader.Take(n, bytes)
 	for _, epoch := range t.Epochs {
 		s.part.NoteEpoch(epoch.Offset, epoch.Number)
 	}

@@ -24,7 +24,7 @@ type meter struct {
 
 const (
 	// decodedRoom is for the responses that the client holds, one from each broker.
-	decodedRoom = 16 << 20
+	decodedRoom = 20 << 20
 	// firstResponse is the limit until records have shown their size.
 	firstResponse    = 256 << 10
 	smallestResponse = 16 << 10
