@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -326,6 +327,30 @@ func TestAMadeUpRecordGivesAPositionNoEpoch(t *testing.T) {
 	position, err := s.store.Get(s.Context(), s.topic, 0)
 	require.NoError(s, err)
 	assert.NotEqual(s, offsetstore.Epoch{Number: 0, Offset: 10}, position.Epoch)
+}
+
+func TestAMemberCountsEachRecordOfABatchOnce(t *testing.T) {
+	s := fakeGroupScene(t, 2)
+	var monitor checkpoint.Monitor
+	s.cfg.Checkpoint.Monitor, s.cfg.Checkpoint.Interval, s.cfg.Checkpoint.Records = &monitor, never, 10
+	o := s.newOwnLoop()
+	o.mark = func(records ...*kgo.Record) error {
+		return errors.Join(o.member.Mark(records...), o.member.Mark(records...))
+	}
+	o.begin().untilStored(10, 10)
+	o.stop()
+	assert.EqualValues(t, 20, monitor.Stats().Handled)
+}
+
+func TestAMembersLoopGoesOnAfterItsSessionHasEnded(t *testing.T) {
+	s := fakeGroupScene(t, 1)
+	o := s.newOwnLoop().begin()
+	o.untilStored(10)
+	lost := s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.UnknownMemberID, Count: 1})
+	o.until("the session has ended", func() bool { return lost.Hits() > 0 })
+	s.broker.Fill(s.topic, 0, 5)
+	o.untilStored(15)
+	o.stop()
 }
 
 func TestAMemberRefusesWhatItCannotKeepSafe(t *testing.T) {

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -104,6 +105,22 @@ func fakeGroupScene(t *testing.T, partitions int32) *scene {
 	s.seed(partitions, 10)
 	s.useGroup()
 	return s
+}
+
+func TestWrapAsksForAllPartitionsAtOnce(t *testing.T) {
+	s := fakeGroupScene(t, 100)
+	s.cfg.Checkpoint.Monitor = new(checkpoint.Monitor)
+	r := s.startWrapped(groupHandler{})
+	r.untilStored(slices.Repeat([]int64{10}, 100)...)
+	var requests, partitions atomic.Int64
+	s.broker.ControlKey(kmsg.ListOffsets.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		requests.Add(1)
+		partitions.Add(int64(len(req.(*kmsg.ListOffsetsRequest).Topics[0].Partitions)))
+		return nil, nil, false
+	})
+	r.until("each was asked for three times", func() bool { return partitions.Load() >= 900 })
+	r.stop()
+	assert.Less(t, requests.Load(), partitions.Load()/10)
 }
 
 func TestAWrappedHandlerStartsFromTheStoreThenKafkaThenOnMissing(t *testing.T) {

@@ -52,7 +52,7 @@ func TestSecurityThroughEachClientsOwnSettings(t *testing.T) {
 		try(c, "mutual TLS", broker.MutualAddr, func(cfg *config) {
 			cfg.TLS = &tls.Config{RootCAs: broker.Roots, Certificates: []tls.Certificate{broker.Certificate}}
 		}, reads)
-		try(c, "mutual TLS, no certificate", broker.MutualAddr, func(*config) {}, warns(broker.MutualAddr))
+		try(c, "mutual TLS, no certificate", broker.MutualAddr, func(*config) {}, func(r *run) { require.ErrorContains(r, r.wait(), "remote error: tls") })
 		for _, mechanism := range []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"} {
 			try(c, mechanism, broker.SASLAddr, func(cfg *config) { cfg.Login = login{mechanism, kafkatest.User, kafkatest.Password} }, reads)
 			try(c, mechanism+", wrong password", broker.SASLAddr, func(cfg *config) { cfg.Login = login{mechanism, kafkatest.User, "wrong"} }, isRefused)

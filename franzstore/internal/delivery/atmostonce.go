@@ -53,13 +53,23 @@ func (s *Stream) handleSaved(jobs []*job) {
 	defer s.d.mu.Unlock()
 	for _, j := range jobs {
 		if s.admit(j) {
-			s.d.enqueue(j)
+			s.saved.push(j)
 		}
 	}
+	s.enqueueSaved()
 	s.dropWhatMayNotStart()
 	for s.d.wakeWorker(); s.first != nil; s.d.mu.Lock() {
 		s.d.mu.Unlock()
 		<-s.changed
+	}
+}
+
+// enqueueSaved has one record at a time queue for a worker, so that the partitions take turns.
+// It needs d.mu.
+func (s *Stream) enqueueSaved() {
+	if s.inLine = nil; s.saved.len() > 0 {
+		s.inLine = s.saved.pop()
+		s.d.enqueue(s.inLine)
 	}
 }
 

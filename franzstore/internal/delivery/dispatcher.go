@@ -188,7 +188,11 @@ func (d *Dispatcher) nextJob() *job {
 	d.noticeEnd()
 	for d.ready.len()+d.runnable.len() > 0 {
 		if d.runnable.len() > 0 && (d.ready.len() == 0 || d.runnable.peek().queuedAt <= d.ready.peek().queuedAt) {
-			if j := d.runnable.pop(); j.state == waiting && j.mayStart() {
+			j := d.runnable.pop()
+			if s := j.one[0].stream; s != nil && s.inLine == j {
+				s.enqueueSaved()
+			}
+			if j.state == waiting && j.mayStart() {
 				return d.start(j)
 			} else if j.state == waiting {
 				d.finish(j, errPutOff)

@@ -48,6 +48,8 @@ type Stream struct {
 	spent       int64 // the highest that has had its last try
 	putOff      []int64
 	turnSize    int
+	saved       queue[job] // ahead, with their keys free
+	inLine      *job       // the one of those that is in d.runnable
 
 	// For batches.
 	gatherer *gatherer

@@ -25,9 +25,9 @@ type meter struct {
 const (
 	// decodedRoom is for the responses that the client holds, one from each broker.
 	decodedRoom = 20 << 20
-	// firstResponse is the limit until records have shown their size.
-	firstResponse    = 256 << 10
-	smallestResponse = 16 << 10
+	// firstResponse is the limit until records have shown their size. It then grows with what
+	// has been seen, by growth at most. A larger batch comes whole in any case.
+	firstResponse, growth = 16 << 10, 16
 )
 
 // OnNewClient implements kgo.HookNewClient.
@@ -49,7 +49,7 @@ func (m *meter) OnFetchBatchRead(broker kgo.BrokerMetadata, _ string, _ int32, b
 	m.brokers[broker.NodeID] = true
 	m.sent += float64(perBatch + batch.CompressedBytes)
 	m.decoded += float64(perBatch + batch.UncompressedBytes + batch.NumRecords*source.RecordOverhead)
-	m.limit(max(smallestResponse, int32(min(1, m.sent/m.decoded)*decodedRoom)/int32(len(m.brokers))))
+	m.limit(1 + int32(min(min(1, m.sent/m.decoded)*decodedRoom/float64(len(m.brokers)), firstResponse+growth*m.sent)))
 }
 
 // limit leaves it to a program that has asked for larger responses.

@@ -46,9 +46,10 @@ type fakeSource struct {
 	listener   Listener
 	subscribed []string
 	outsider   bool
-	silent     map[int32]bool // partitions whose leader does not answer
-	down       bool           // no broker answers
-	latency    time.Duration  // of a poll
+	silent     map[int32]bool  // partitions whose leader does not answer
+	down       bool            // no broker answers
+	latency    time.Duration   // of a poll
+	damaged    map[int32]error // partitions of which no fetch or probe succeeds
 	compacted  func(offset int64) bool
 }
 
@@ -119,7 +120,7 @@ func (f *fakeSource) Gap(_ context.Context, key Key, _ string, next int64) (int6
 	for f.compacted != nil && f.compacted(next) && next < int64(len(f.logs[key.Partition])) {
 		next++
 	}
-	return next, nil
+	return next, f.damaged[key.Partition]
 }
 
 func (f *fakeSource) Add(starts []offsetstore.Position) {
@@ -165,7 +166,7 @@ func (f *fakeSource) next() (Fetch, bool) {
 		next, added := f.cursors[key]
 		fetch := Fetch{Key: key, TopicID: f.id, HighWatermark: int64(len(log)), Readable: int64(len(log))}
 		switch {
-		case !added || f.paused[key] || next == int64(len(log)):
+		case !added || f.paused[key] || f.damaged[key.Partition] != nil || next == int64(len(log)):
 			continue
 		case next > int64(len(log)):
 			delete(f.cursors, key)
@@ -205,6 +206,7 @@ func (f *fakeSource) Mirror(context.Context, string, []offsetstore.Position) err
 type fakeStore struct {
 	*offsetstore.MemoryStore
 	db      *sql.DB
+	stalled chan struct{}             // transactions wait until it is closed, unless it is nil
 	refuses func(from, to int64) bool // to commit a transaction
 
 	mu                   sync.Mutex
@@ -269,6 +271,9 @@ func (s *fakeStore) Transact(ctx context.Context, from int64, to offsetstore.Pos
 	if stored, err := s.Load(to.Topic, to.Partition); err != nil || *stored != from {
 		return offsetstore.ErrFenced
 	}
+	if s.stalled != nil {
+		<-s.stalled
+	}
 	tx, err := s.db.Begin()
 	if err != nil {
 		return err
@@ -297,6 +302,7 @@ func (noDatabase) Close() error                                   { return nil }
 type world struct {
 	*testing.T
 	src          *fakeSource
+	fetcher      source.Source // src, or a wrapper around it
 	store        *fakeStore
 	cfg          Config
 	transactions bool // for startBatches
@@ -316,6 +322,7 @@ func inWorld(t *testing.T, partitions int, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, handled: map[int32][]int64{}, cfg: Config{Topics: []string{orders}}}
 		w.src = &fakeSource{id: "id", logs: make([][]kgo.Record, partitions), cursors: map[Key]int64{}, paused: map[Key]bool{}, changed: make(chan struct{}, 1)}
+		w.fetcher = w.src
 		w.store = &fakeStore{MemoryStore: offsetstore.NewMemoryStore(), tokens: map[Key]int64{}, db: sql.OpenDB(noDatabase{})}
 		defer func() { require.NoError(t, w.store.db.Close()) }()
 		w.cfg.Checkpoint.Logger = slog.New(slog.NewTextHandler(w, nil))
@@ -356,7 +363,7 @@ func (w *world) run(h delivery.Handler) {
 	var ctx context.Context
 	ctx, w.cancel = context.WithCancel(w.Context())
 	w.done = make(chan error, 1)
-	go func() { w.done <- Run(ctx, w.store, w.cfg, w.src, h) }()
+	go func() { w.done <- Run(ctx, w.store, w.cfg, w.fetcher, h) }()
 	synctest.Wait()
 	if w.cfg.Group != "" {
 		var joined bool
