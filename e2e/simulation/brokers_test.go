@@ -298,7 +298,7 @@ func TestAMirrorKeepsAQuietOffsetAliveAndLetsADeletedTopicGo(t *testing.T) {
 
 func TestCompressedRecordsStayInTheBudget(t *testing.T) {
 	onStage(t, nil, func(s *stage) {
-		produce, closeIt := s.producer(kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+		produce, closeIt := s.producer(kgo.ProducerBatchCompression(kgo.GzipCompression()))
 		for i := range 400 { // as many MB, which take a few kB each
 			produce(firstTopic, 100, []byte(strings.Repeat(fmt.Sprintf("line %04d ", i), 1000)))
 		}
