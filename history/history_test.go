@@ -20,6 +20,7 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/history"
+	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
 var ctx = context.Background()
@@ -239,6 +240,7 @@ func TestAPartitionThatStandsStillKeepsItsNote(t *testing.T) {
 var everyNote = flag.Bool("every-note", false, "let the month's test write all its notes, which takes minutes")
 
 func TestAMonthOfAThousandPartitionsStaysUnder32MiB(t *testing.T) {
+	testenv.Long(t)
 	synctest.Test(t, func(t *testing.T) {
 		store, rng := newMemory(), rand.New(rand.NewPCG(1, 2))
 		notes := make([]history.Note, 1000)
@@ -278,6 +280,7 @@ func TestAMonthOfAThousandPartitionsStaysUnder32MiB(t *testing.T) {
 }
 
 func TestLargeMetadataCostsDetailAndNotRoom(t *testing.T) {
+	testenv.Long(t)
 	synctest.Test(t, func(t *testing.T) {
 		store, rng := newMemory(), rand.New(rand.NewPCG(1, 2))
 		notes := make([]history.Note, 200)

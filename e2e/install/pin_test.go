@@ -87,7 +87,7 @@ func TestAnImportOfAnotherModulesInternalsIsRefused(t *testing.T) {
 	u := newUser(t)
 	repo := u.snapshot(t)
 	u.run(t, repo, "scripts/check-imports")
-	write(t, repo, "franzstore/internal/loop/stray_windows_test.go", "package loop\n\nimport _ \""+module+"/internal/testenv\"\n")
+	write(t, repo, "franzstore/internal/feed/stray_windows_test.go", "package feed\n\nimport _ \""+module+"/internal/testenv\"\n")
 	assert.Contains(t, u.fail(t, repo, "scripts/check-imports"), "stray_windows_test.go:3")
 }
 

@@ -36,20 +36,6 @@ func TestAtMostOnceSavesOneBoundedBatchAhead(t *testing.T) {
 	})
 }
 
-func TestAtMostOnceRunsNoHandlerWithoutASave(t *testing.T) {
-	eachClient(t, func(s *scene) {
-		s.broker.Create(s.topic, 1)
-		s.cfg.Checkpoint.AtMostOnce = true
-		r := s.start(nil)
-		r.untilStored(0)
-		s.store.fail()
-		s.broker.Fill(s.topic, 0, 10)
-		require.ErrorIs(s, r.wait(), errDisk)
-		assert.Empty(s, r.handled())
-		assert.Zero(s, s.stored(0))
-	})
-}
-
 func TestAtMostOnceCleanStopLosesAndRepeatsNothing(t *testing.T) {
 	eachCase(t, workerCounts, func(s *scene, workers int) {
 		const total = 8 * batch

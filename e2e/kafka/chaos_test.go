@@ -34,6 +34,7 @@ const (
 
 // TestGroupSurvivesChaos runs alone, so that only its own events end a session.
 func TestGroupSurvivesChaos(t *testing.T) {
+	testenv.Long(t)
 	testChaos(t, kafkatest.Start)
 	t.Run("without the guards it does not", func(t *testing.T) {
 		c := newChaos(t, kafkatest.Start, memberSettings{ExactlyOnce: true, Unguarded: true})

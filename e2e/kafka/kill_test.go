@@ -204,6 +204,7 @@ func TestKillsUnderAtMostOnceRepeatNothingAndLoseAtMostABatch(t *testing.T) {
 }
 
 func TestKillsLoseNoBatch(t *testing.T) {
+	testenv.Long(t)
 	eachBroker(t, func(s *scene) {
 		s.cfg.Workers, s.cfg.BatchSize = 2, 500
 		newLedger(s).interrupt(true, 0)
@@ -211,6 +212,7 @@ func TestKillsLoseNoBatch(t *testing.T) {
 }
 
 func TestKillsUnderAtMostOnceRepeatNoBatch(t *testing.T) {
+	testenv.Long(t)
 	eachBroker(t, func(s *scene) {
 		s.cfg.Workers, s.cfg.BatchSize, s.cfg.Checkpoint.AtMostOnce = 2, 500, true
 		l := newLedger(s)
@@ -220,6 +222,7 @@ func TestKillsUnderAtMostOnceRepeatNoBatch(t *testing.T) {
 }
 
 func TestCleanStopsOfOneWorkerRepeatAndLoseNothing(t *testing.T) {
+	testenv.Long(t)
 	eachClient(t, func(s *scene) {
 		l := newLedger(s)
 		l.interrupt(false, 0)

@@ -6,9 +6,11 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
 func TestRidesOutABrokerRestart(t *testing.T) {
+	testenv.Long(t)
 	eachClientAlone(t, func(s *scene) {
 		s.seed(2, 10)
 		r := s.start(nil)

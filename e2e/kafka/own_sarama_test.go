@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"errors"
-	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -111,7 +110,7 @@ func TestWrapAsksForAllPartitionsAtOnce(t *testing.T) {
 	s := fakeGroupScene(t, 100)
 	s.cfg.Checkpoint.Monitor = new(checkpoint.Monitor)
 	r := s.startWrapped(groupHandler{})
-	r.untilStored(slices.Repeat([]int64{10}, 100)...)
+	r.untilHandled(1000)
 	var requests, partitions atomic.Int64
 	s.broker.ControlKey(kmsg.ListOffsets.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		requests.Add(1)

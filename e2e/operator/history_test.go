@@ -287,9 +287,7 @@ func TestALockedHistoryTableHoldsUpNoCommit(t *testing.T) {
 }
 
 func TestTheReleasedVersionOpensAStoreThatHasAHistory(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds a program")
-	}
+	testenv.Long(t)
 	old := filepath.Join(t.TempDir(), "released")
 	cmd := build(filepath.Join(released.Extract(t), "cmd", "offsetstore"), old)
 	cmd.Env = append(cmd.Environ(), "GOWORK=off")

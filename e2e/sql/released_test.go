@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offsetstore/offsetstore/e2e/internal/released"
+	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
 func buildReleasedOperator(t *testing.T) (program string) {
@@ -44,9 +45,7 @@ func (d database) startOperator(program string) (run func(line string) string) {
 }
 
 func TestReleasedMemberLeavesTheEpochUnknownAndCanBeRolledBackTo(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds a program")
-	}
+	testenv.Long(t)
 	program := buildReleasedOperator(t)
 	onEach(t, func(t *testing.T, d database) {
 		released := d.startOperator(program)

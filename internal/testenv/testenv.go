@@ -26,3 +26,12 @@ func Tool(t testing.TB, name string) string {
 	}
 	return path
 }
+
+// Long skips a test of endurance, whose subject quicker ones cover too, unless CI is true
+// or OFFSETSTORE_TEST_LONG is set.
+func Long(t testing.TB) {
+	t.Helper()
+	if os.Getenv("CI") != "true" && os.Getenv("OFFSETSTORE_TEST_LONG") == "" {
+		t.Skip("this test takes long: set OFFSETSTORE_TEST_LONG=1")
+	}
+}

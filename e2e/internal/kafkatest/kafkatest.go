@@ -41,8 +41,11 @@ func (b *Broker) Create(topic string, partitions int32, settings ...string) {
 	for i := 0; i < len(settings); i += 2 {
 		configs[settings[i]] = &settings[i+1]
 	}
-	b.Admin(func(admin *kadm.Client) error {
-		_, err := admin.CreateTopic(b.t.Context(), partitions, -1, configs, topic)
+	b.Admin(func(admin *kadm.Client) (err error) {
+		b.await("an earlier topic of that name is gone", func() bool { // which takes ZooKeeper a moment
+			_, err = admin.CreateTopic(b.t.Context(), partitions, -1, configs, topic)
+			return !errors.Is(err, kerr.TopicAlreadyExists)
+		})
 		return err
 	})
 	b.awaitPartitions(topic, int(partitions))

@@ -231,6 +231,18 @@ func (w *world) startAtMostOnce() {
 	require.EqualValues(w, 100, w.stored(0))
 }
 
+func TestAtMostOnceRunsNoHandlerWithoutASave(t *testing.T) {
+	eachWorkerCount(t, 1, func(w *world) {
+		w.cfg.Checkpoint.AtMostOnce = true
+		w.start(quick)
+		w.store.fail(errDisk)
+		w.src.fill(0, 10, 1, 0)
+		require.ErrorIs(w, <-w.done, errDisk)
+		assert.Empty(w, w.offsets(0))
+		assert.Zero(w, w.stored(0))
+	})
+}
+
 func TestARevokeTriesItsCommitAgain(t *testing.T) {
 	eachWorkerCount(t, 1, func(w *world) {
 		w.startAtMostOnce()
