@@ -49,7 +49,8 @@ func start(t testing.TB, dir string, nodes int) *Broker {
 }
 
 func (f *fake) open() {
-	cluster, err := kfake.NewCluster(kfake.Ports(f.ports...), kfake.DataDir(f.dir), kfake.GroupMinSessionTimeout(time.Second))
+	cluster, err := kfake.NewCluster(kfake.Ports(f.ports...), kfake.DataDir(f.dir), kfake.GroupMinSessionTimeout(time.Second),
+		kfake.BrokerConfigs(map[string]string{"group.consumer.heartbeat.interval.ms": "200"}))
 	require.NoError(f.t, err)
 	f.Cluster = cluster
 	cluster.ControlKey(kmsg.Fetch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
