@@ -31,11 +31,11 @@ type Config struct {
 	// Client holds the brokers, TLS, SASL, isolation level, fetch sizes, the
 	// group's balancers and timeouts, and so on. Options that name topics or a
 	// group, control commits or listen to rebalances are refused. Those that choose
-	// where to start, set a context or keep control records have no effect, and get
-	// a warning. In a group, two clients are made from them.
+	// where to start, set a context or keep control records have no effect. In a
+	// group, two clients are made from them.
 	//
 	// Three defaults differ from franz-go's: FetchIsolationLevel is ReadCommitted,
-	// FetchMaxWait is 500 ms, and FetchMaxBytes is 8 MiB.
+	// FetchMaxWait is 500 ms, and FetchMaxBytes follows the memory budget, up to 8 MiB.
 	Client []kgo.Opt
 
 	// Group shares the partitions among the members of a Kafka consumer group.
