@@ -81,14 +81,21 @@ func (p *Partition) askLog(ctx context.Context) (Bounds, error) {
 
 // watchLogs keeps the logs' bounds current, where they are watched or there is a Monitor.
 func (c *Checkpointer) watchLogs() {
-	for core.Sleep(c.life, askEvery) {
+	const warnAfter, warnEvery = 10 * time.Second, 30 * time.Second
+	for warned := (time.Time{}); core.Sleep(c.life, askEvery); {
+		var unheard worst
 		for _, p := range c.partitions() {
 			p.mu.Lock()
 			if p.phase == active && p.log.ask != nil && (p.log.bounds.Watch || c.cfg.Monitor != nil) {
 				p.askAgain()
 				p.passMarkersIfIdle()
+				unheard.note(warnAfter, age(p.log.unheard.since), p.key, p.log.unheard.cause)
 			}
 			p.mu.Unlock()
+		}
+		if err := unheard.err("the log has not answered"); err != nil && time.Since(warned) >= warnEvery {
+			warned = time.Now()
+			c.cfg.Logger.Warn("offsetstore: a partition's leader does not answer", "error", err)
 		}
 	}
 }

@@ -118,7 +118,7 @@ func TestEveryResetEndsWhereKafkasToolDoes(t *testing.T) {
 	}
 	for _, args := range [][]string{
 		{"--reset-offsets", "--execute", "--all-topics", "--shift-by", "-6"},
-		{"--reset-offsets", "--execute", "--all-topics", "--to-datetime", at(time.Hour, "")}, // local time, read as UTC
+		{"--reset-offsets", "--execute", "--all-topics", "--to-datetime", at(9*time.Hour, "")}, // local time, read as UTC
 		{"--reset-offsets", "--execute", "--from-file", w.save(w.orders + ",0,2\n" + w.orders + ",2,99\n" + w.audit + ",0,11\n")},
 		{"--reset-offsets", "--dry-run", "--all-topics", "--to-latest"},
 		{"--delete-offsets", "--topic", w.orders + ":1"},

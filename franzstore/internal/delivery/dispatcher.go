@@ -87,8 +87,8 @@ type Dispatcher struct {
 	spareJobs []*job
 	spanning  *gatherer // the open batch, where batches span partitions
 	spare     []item    // empty, for the next batch
-	gathered  int       // records in open batches
 	retrying  int       // jobs
+	borrowing int       // running jobs whose records keep a poll alive
 
 	brokenTransactions map[source.Key]int // since the last that committed
 }
@@ -223,6 +223,7 @@ func (d *Dispatcher) start(j *job) *job {
 			j.since = time.Now()
 		}
 	}
+	j.borrowOrCopy()
 	return j
 }
 
@@ -235,6 +236,10 @@ func (d *Dispatcher) enqueue(j *job) {
 // settle takes a job back from its worker.
 func (d *Dispatcher) settle(j *job) {
 	d.noticeEnd()
+	if j.borrows {
+		j.borrows = false
+		d.borrowing--
+	}
 	if j.failure = j.lastError; j.result != errRetry { //nolint:errorlint // it is never wrapped
 		if d.finish(j, j.result); j.held == 0 && !j.isBatch { // it has never waited, so no list has it
 			d.spareJobs = append(d.spareJobs, j)

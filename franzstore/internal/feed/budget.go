@@ -53,6 +53,8 @@ const (
 	lookEvery = 200 * time.Millisecond // at a fetchRoom that is full
 	// fairAfter is how long busy workers may keep a partition from being fetched.
 	fairAfter = time.Second
+	// shareAfter is how long until that is worth fetching records a second time.
+	shareAfter = 5 * time.Second
 )
 
 // waitForRoom reports whether to poll, and false once ctx has ended.
@@ -66,7 +68,7 @@ func (f *Feed) waitForRoom(ctx context.Context) bool {
 		case <-ctx.Done():
 		case <-tick:
 			if idle := f.hasIdleWorker(); idle || time.Since(since) >= fairAfter {
-				f.setAside(idle)
+				f.setAside(idle, time.Since(since) >= shareAfter)
 			}
 		}
 	}
@@ -83,18 +85,18 @@ func (f *Feed) isFull() bool {
 }
 
 // setAside frees fetchRoom, if a partition is waiting for that. It pauses those that have a
-// queue, as far as their queues fit in asideRoom. If a worker is idle it also shortens the
-// queues that stand still, whose records are then fetched again.
-func (f *Feed) setAside(workerIsIdle bool) {
+// queue, as far as their queues fit in asideRoom. Where they do not, it shortens those that stand
+// still beside an idle worker or, if mustShare, all. What it drops is fetched again.
+func (f *Feed) setAside(workerIsIdle, mustShare bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var queued, stuck int
+	var queued, sharers int
 	var anyWaits bool
 	for r := range f.readers {
 		queued += r.queued
 		anyWaits = anyWaits || len(r.queue) == 0 && r.wantsFetches()
-		if r.isStuck = workerIsIdle && len(r.queue) > 0 && !r.wasRead; r.isStuck {
-			stuck++
+		if r.isStuck = len(r.queue) > 0 && (mustShare || workerIsIdle && !r.wasRead); r.isStuck || mustShare && r.isBehind() {
+			sharers++
 		}
 		r.wasRead = false
 	}
@@ -103,7 +105,7 @@ func (f *Feed) setAside(workerIsIdle bool) {
 	}
 	for r := range f.readers {
 		if r.isStuck && queued > asideRoom {
-			r.shorten(asideRoom / 2 / stuck)
+			r.shorten(asideRoom / 2 / sharers)
 		}
 	}
 	for r := range f.readers {

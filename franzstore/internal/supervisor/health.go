@@ -108,6 +108,8 @@ func (h health) learnEnds() {
 				asking.Go(func() {
 					if bounds, err := c.src.Bounds(ctx, p.Key); err == nil {
 						r.reader.SetBounds(bounds)
+					} else if p.ctx.Err() == nil {
+						c.log.Warn("a partition's leader does not answer", p.Topic, fmt.Errorf("partition %d, offset %d: %w", p.Partition, r.part.Next(), err))
 					}
 				})
 			}

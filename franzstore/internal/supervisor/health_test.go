@@ -145,3 +145,16 @@ func TestStopAtEndTakesALogThatWasCutOrReplacedUnderAnotherMember(t *testing.T) 
 		})
 	}
 }
+
+func TestALeaderThatFallsSilentIsLogged(t *testing.T) {
+	for _, monitor := range []*checkpoint.Monitor{nil, {}} {
+		inWorld(t, 1, func(w *world) {
+			w.cfg.Checkpoint.Monitor = monitor
+			w.start(quick)
+			w.src.change(func() { w.src.silent = map[int32]bool{0: true} })
+			pass(time.Minute)
+			assert.Equal(w, 2, strings.Count(w.logged(), "leader does not answer"))
+			w.stop()
+		})
+	}
+}

@@ -73,21 +73,50 @@ func TestAnOutageOfTheSinkStaysInTheBudgetAndLosesNothing(t *testing.T) {
 	})
 }
 
-func TestARecordThatWaitsKeepsNoPollAlive(t *testing.T) {
-	inWorld(t, 1, func(w *world) {
-		w.src.fill(0, 5000, 100, 10<<10)
-		polls := &pollSource{fakeSource: w.src}
-		w.fetcher, w.cfg.Workers, w.cfg.Retry = polls, 4, times(math.MaxInt, time.Minute)
-		w.start(func(_ context.Context, r *kgo.Record) error {
-			if r.Offset%100 == 7 {
-				return errHandler
-			}
-			return nil
+func TestARecordThatWaitsOrIsSlowKeepsNoPollAlive(t *testing.T) {
+	for alive, exception := range map[int]handler{0: failing, 2: hanging} {
+		inWorld(t, 1, func(w *world) {
+			w.src.fill(0, 5000, 5000, 10<<10)
+			polls := &pollSource{fakeSource: w.src}
+			w.fetcher, w.cfg.Workers, w.cfg.Retry = polls, 64, times(math.MaxInt, time.Minute)
+			w.start(func(ctx context.Context, r *kgo.Record) error {
+				if r.Offset%100 == 7 {
+					return exception(ctx, r)
+				}
+				return nil
+			})
+			require.Len(w, w.offsets(0), 4950)
+			runtime.GC()
+			require.Greater(w, len(polls.buffers), 40)
+			assert.LessOrEqual(w, len(slices.DeleteFunc(polls.buffers, func(buffer weak.Pointer[byte]) bool { return buffer.Value() == nil })), alive)
+			w.stop()
 		})
-		require.Len(w, w.offsets(0), 4950)
-		runtime.GC()
-		require.Greater(w, len(polls.buffers), 40)
-		assert.Empty(w, slices.DeleteFunc(polls.buffers, func(buffer weak.Pointer[byte]) bool { return buffer.Value() == nil }))
+	}
+}
+
+func TestEveryPartitionGetsATurnThoughTheirBacklogsDoNotFit(t *testing.T) {
+	const partitions = 100
+	eachWorkerCount(t, partitions, func(w *world) {
+		for p := range int32(partitions) {
+			w.src.fill(p, 1000, 1, 2<<10)
+		}
+		w.start(taking(time.Second))
+		pass(5 * time.Minute)
+		for p := range int32(partitions) {
+			require.NotEmpty(w, w.offsets(p), "partition %d", p)
+		}
+		w.stop()
+	})
+}
+
+func TestABatchOfLargeRecordsEndsWithItsRoom(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.src.fill(0, 2000, 1, 100<<10)
+		w.src.latency, w.cfg.BatchSize, w.cfg.BatchWait = time.Millisecond, 5000, time.Minute
+		w.startBatches(whole(quick))
+		pass(2 * time.Minute)
+		require.Len(w, w.offsets(0), 2000)
+		assert.Less(w, slices.Max(w.batchSizes())*100<<10, holdRoom)
 		w.stop()
 	})
 }
