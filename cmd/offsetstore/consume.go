@@ -120,7 +120,8 @@ func printRecords(ctx context.Context, out *output.Screen, store offsetstore.Sto
 		}
 		return nil
 	})
-	switch err { //nolint:errorlint // a failed last commit is joined to the cause
+	//nolint:errorlint // a failed last commit is joined to the cause
+	switch err {
 	case nil, errEnough:
 		return nil
 	case context.Cause(ctx):

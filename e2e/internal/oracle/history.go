@@ -27,9 +27,10 @@ const (
 	Produced Kind = "produced"
 	// Deleted is the end of a log, whose records are no longer owed.
 	Deleted Kind = "deleted"
-	// StartsAt and StartsFrom say that a log's first position must be Offset, or no less
-	// than that. Without either it must be 0.
-	StartsAt, StartsFrom Kind = "starts at", "starts from"
+	// StartsAt says that a log's first position must be Offset. Without it or StartsFrom it must be 0.
+	StartsAt Kind = "starts at"
+	// StartsFrom says that it must be no less than that.
+	StartsFrom Kind = "starts from"
 
 	// Failed is a try at a record that did not take effect.
 	Failed Kind = "failed"

@@ -79,7 +79,7 @@ func (g *gatherer) add(s *Stream, t feed.Taken) {
 		g.streams = append(g.streams, s)
 	}
 	g.items = appendItems(g.items, s, t.Records)
-	s.gathered += len(t.Records)
+	s.gathered, s.d.gathered = s.gathered+len(t.Records), s.d.gathered+len(t.Records)
 	for i := len(g.items) - 1; t.Next > 0; i-- {
 		if g.items[i].stream == s {
 			g.items[i].next = t.Next
@@ -119,7 +119,9 @@ func (g *gatherer) sealIfDue(d *Dispatcher) *job {
 	if len(g.awaited) > 0 {
 		left = max(left, time.Until(g.backlogDue))
 	}
-	if left <= 0 || len(g.items) == d.cfg.BatchSize || !g.streams[0].reader.HasRoomToHold() {
+	// Each of a thousand partitions must not wait with most of a large batch.
+	isCrowded := d.gathered/2 > d.cfg.BatchSize && !g.streams[0].reader.HasRoomToHold()
+	if left <= 0 || len(g.items) == d.cfg.BatchSize || isCrowded {
 		return g.seal(d)
 	}
 	hold(g.items[g.held:])
@@ -143,6 +145,7 @@ func (g *gatherer) lookAgain() {
 func (g *gatherer) seal(d *Dispatcher) *job {
 	j := &job{d: d, isBatch: true, items: g.items, held: g.held, streams: g.streams}
 	for _, s := range g.streams {
+		d.gathered -= s.gathered
 		s.batch, s.gathered = j, 0
 		delete(g.awaited, s)
 	}
@@ -165,7 +168,7 @@ func (g *gatherer) withdraw(s *Stream) {
 		return it.stream == s
 	})
 	g.streams = slices.DeleteFunc(g.streams, func(other *Stream) bool { return other == s })
-	s.gathered = 0
+	s.d.gathered, s.gathered = s.d.gathered-s.gathered, 0
 }
 
 // finishBatch lets the batch's streams go on, or ends them if a record is not done.

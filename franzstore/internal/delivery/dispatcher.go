@@ -87,6 +87,7 @@ type Dispatcher struct {
 	spareJobs []*job
 	spanning  *gatherer // the open batch, where batches span partitions
 	spare     []item    // empty, for the next batch
+	gathered  int       // records in open batches
 	retrying  int       // jobs
 	borrowing int       // running jobs whose records keep a poll alive
 

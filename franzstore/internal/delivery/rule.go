@@ -85,10 +85,10 @@ func ruleFor(m mode, end End, drainTimeout time.Duration) rule {
 // supersedes reports whether a further End changes anything. A stop's grace is the caller's
 // choice, and a failure's must outlast the abort that it causes.
 func supersedes(later, earlier End) bool {
-	switch {
-	case earlier == later:
+	switch earlier {
+	case later:
 		return false
-	case earlier == Stopped:
+	case Stopped:
 		return later == Lost
 	}
 	return earlier != Failed || later != Aborted

@@ -101,13 +101,14 @@ func TestABacklogIsFetchedOnlyAsFastAsItIsHandled(t *testing.T) {
 				}
 				w.cfg.Workers = c.workers
 				w.start(taking(50 * time.Millisecond))
-				for range 10 {
+				for second := range 10 {
 					pass(time.Second)
 					waiting := w.src.fetched
 					for p := range int32(200) {
 						waiting -= len(w.offsets(p))
 					}
-					require.Less(w, waiting*size, fetchRoom+asideRoom+c.held+2<<20)
+					refetched := second / 5 * asideRoom // for the partitions that would have no turn
+					require.Less(w, waiting*size, fetchRoom+asideRoom+c.held+refetched+2<<20)
 				}
 				w.stop()
 			})

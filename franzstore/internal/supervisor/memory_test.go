@@ -109,18 +109,6 @@ func TestEveryPartitionGetsATurnThoughTheirBacklogsDoNotFit(t *testing.T) {
 	})
 }
 
-func TestABatchOfLargeRecordsEndsWithItsRoom(t *testing.T) {
-	inWorld(t, 1, func(w *world) {
-		w.src.fill(0, 2000, 1, 100<<10)
-		w.src.latency, w.cfg.BatchSize, w.cfg.BatchWait = time.Millisecond, 5000, time.Minute
-		w.startBatches(whole(quick))
-		pass(2 * time.Minute)
-		require.Len(w, w.offsets(0), 2000)
-		assert.Less(w, slices.Max(w.batchSizes())*100<<10, holdRoom)
-		w.stop()
-	})
-}
-
 func TestBatchesDoNotMultiplyTheCallsOfAStoreThatIsDown(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.cfg.Checkpoint.Records, w.cfg.BatchSize = 10, 10

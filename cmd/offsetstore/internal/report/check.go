@@ -29,8 +29,8 @@ func (d *Describer) Check(ctx context.Context, maxLag int64, maxAge time.Duratio
 			faults = append(faults, fmt.Sprintf("%s: %s, at offset %d", r.name(), *r.Status, *r.Offset))
 		case *r.Lag > maxLag:
 			faults = append(faults, fmt.Sprintf("%s: lag %d is over %d", r.name(), *r.Lag, maxLag))
-		case d.Age && r.age.duration() > maxAge:
-			faults = append(faults, fmt.Sprintf("%s: age %v is over %v", r.name(), r.age.duration(), maxAge))
+		case d.Age && r.duration() > maxAge:
+			faults = append(faults, fmt.Sprintf("%s: age %v is over %v", r.name(), r.duration(), maxAge))
 		}
 	}
 	if err = d.write(rows); len(faults) > 0 {
