@@ -41,7 +41,17 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "24"); err != nil {
 		panic(err)
 	}
-	goleak.VerifyTestMain(m, metricsTicker)
+	goleak.VerifyTestMain(lingering{m}, metricsTicker)
+}
+
+// lingering gives the connections behind the clients' Bounds the 5 s that they take to close.
+type lingering struct{ *testing.M }
+
+func (m lingering) Run() int {
+	code := m.M.Run()
+	for end := time.Now().Add(7 * time.Second); code == 0 && time.Now().Before(end) && goleak.Find(metricsTicker) != nil; {
+	}
+	return code
 }
 
 // scene is one test's client, broker, store and settings.
