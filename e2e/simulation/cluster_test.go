@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/e2e/internal/oracle"
@@ -115,6 +116,25 @@ func (c *cluster) recreate(topic string) {
 func (c *cluster) moveLeaders() {
 	c.history.Remark("", "moves the leaders")
 	c.ShufflePartitionLeaders()
+}
+
+// expireGhosts empties a group that has too many members. Unlike Kafka, kfake never times out one
+// whose connection has closed before the answer to its join.
+func (c *cluster) expireGhosts(name string, alive int) {
+	group := c.GroupInfo(name)
+	if group == nil || len(group.Members) <= alive {
+		return
+	}
+	c.history.Remark("", "empties the group")
+	req := kmsg.NewPtrLeaveGroupRequest()
+	req.Group = name
+	for _, m := range group.Members {
+		req.Members = append(req.Members, kmsg.LeaveGroupRequestMember{MemberID: m.MemberID})
+	}
+	client := c.client()
+	defer client.Close()
+	_, err := req.RequestWith(c.t.Context(), client)
+	require.NoError(c.t, err)
 }
 
 // commit is what another program has left in Kafka.

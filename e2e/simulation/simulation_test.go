@@ -107,6 +107,9 @@ func (w *world) recover() {
 				w.cluster.produce(log, w.drawKeys())
 			}
 		}
+		if second == 90 {
+			w.cluster.expireGhosts(w.Group, w.Members)
+		}
 		time.Sleep(time.Second)
 		if w.isAtRest() {
 			tries := w.tries.Load() // at most once, the handlers come after the position

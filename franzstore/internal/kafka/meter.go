@@ -27,7 +27,7 @@ const (
 	decodedRoom = 20 << 20
 	// firstResponse is the limit until records have shown their size. It then grows with what
 	// has been seen, by growth at most. A larger batch comes whole in any case.
-	firstResponse, growth = 16 << 10, 64
+	firstResponse, growth = 128 << 10, 64
 )
 
 // OnNewClient implements kgo.HookNewClient.
