@@ -15,7 +15,7 @@ import (
 // Adapt lifts a two-method store, or a wrapper around a store, to a [Store].
 //
 // It always goes through s.Load and s.Save, even if s has more methods, so a
-// wrapper is never bypassed. Topic IDs, metadata and claims are therefore not
+// wrapper is never bypassed. Topic IDs, metadata, progress and claims are therefore not
 // kept, a batch is saved one partition after the other, and List and Delete
 // fail with [errors.ErrUnsupported]. Close closes s if it is an [io.Closer].
 func Adapt(s OffsetStore) Store { return &adapter{inner: s} }

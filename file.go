@@ -135,7 +135,7 @@ func (s *FileStore) saveBatch(ctx context.Context, batch []Position) error {
 	return core.Join(errs)
 }
 
-// Get is [FileStore.Load] with the topic ID, the metadata and the epoch.
+// Get is [FileStore.Load] with all that is kept beside the offset.
 func (s *FileStore) Get(ctx context.Context, topic string, partition int32) (*Position, error) {
 	s.use.RLock()
 	defer s.use.RUnlock()
@@ -207,7 +207,7 @@ func (s *FileStore) Close() error {
 // topic and the partition are left empty, since only the file's path has them.
 func ParseOffsetFile(data []byte) (Position, error) {
 	v, err := offsetfile.Decode(data)
-	return Position{Offset: v.Offset, TopicID: v.TopicID, Metadata: v.Metadata, Epoch: v.Epoch}, err
+	return Position{Offset: v.Offset, TopicID: v.TopicID, Metadata: v.Metadata, Epoch: v.Epoch, Progress: v.Progress}, err
 }
 
 func decode(topic string, partition int32, data []byte) (Position, error) {
@@ -220,7 +220,7 @@ func decode(topic string, partition int32, data []byte) (Position, error) {
 }
 
 func encode(p Position) []byte {
-	return offsetfile.Encode(offsetfile.Value{Offset: p.Offset, TopicID: p.TopicID, Metadata: p.Metadata, Epoch: p.Epoch})
+	return offsetfile.Encode(offsetfile.Value{Offset: p.Offset, TopicID: p.TopicID, Metadata: p.Metadata, Epoch: p.Epoch, Progress: p.Progress})
 }
 
 func (s *FileStore) canRead(ctx context.Context) error { return usable(ctx, s.closed) }

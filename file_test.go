@@ -73,6 +73,29 @@ func TestTheGoldenEpochsAreReadAndWrittenUnchanged(t *testing.T) {
 	assert.Equal(t, filetest.Files(t, golden), filetest.Files(t, dir))
 }
 
+func TestTheGoldenProgressIsKeptUntilTheFirstLineIsEdited(t *testing.T) {
+	const golden, file = "testdata/golden-v1-progress", "orders/0.offset"
+	want := offsetstore.Position{Topic: "orders", Offset: 42, Epoch: offsetstore.Epoch{Number: 7, Offset: 42}, Progress: offsetstore.Progress{Offset: 42, Data: "AQgA+g6t8P///z8CYkiOCw"}}
+	got, err := filetest.Open(t, golden, offsetstore.ReadOnly()).Get(t.Context(), "orders", 0)
+	require.NoError(t, err)
+	assert.Equal(t, &want, got)
+
+	dir := t.TempDir()
+	store := filetest.Open(t, dir)
+	require.NoError(t, store.Commit(t.Context(), want))
+	require.Equal(t, filetest.Files(t, golden), filetest.Files(t, dir))
+	text := filetest.Files(t, dir)[file]
+
+	filetest.WriteFile(t, dir, file, "40"+text[2:])
+	got, err = store.Get(t.Context(), "orders", 0)
+	require.NoError(t, err)
+	assert.Equal(t, &offsetstore.Position{Topic: "orders", Offset: 40}, got)
+
+	filetest.WriteFile(t, dir, file, strings.TrimSuffix(text, "@42\"\n")+`"`)
+	_, err = store.Get(t.Context(), "orders", 0)
+	assert.ErrorIs(t, err, offsetstore.ErrCorrupt)
+}
+
 func TestMovingAPositionLeavesItsEpochUnknown(t *testing.T) {
 	dir := t.TempDir()
 	store := filetest.Open(t, dir)

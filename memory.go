@@ -60,7 +60,7 @@ func (s *MemoryStore) Commit(ctx context.Context, positions ...Position) error {
 		s.positions = map[core.Key]Position{}
 	}
 	for _, p := range positions {
-		p.Token, p.Epoch = 0, core.EpochAt(p.Offset, p.Epoch)
+		p.Token, p.Epoch, p.Progress = 0, core.EpochAt(p.Offset, p.Epoch), core.ProgressAt(p.Offset, p.Progress)
 		s.positions[core.Key{Topic: p.Topic, Partition: p.Partition}] = p
 	}
 	return nil

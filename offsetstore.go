@@ -53,6 +53,17 @@ type Position struct {
 	// Epoch is the leader epoch of the record before Offset. It shows whether
 	// the log was cut below Offset and has grown again.
 	Epoch Epoch
+
+	// Progress is what is known of the records from Offset on.
+	Progress Progress
+}
+
+// Progress says which records ahead of a position are finished, and where a stable batch
+// ends. It counts only where Offset is its position's, so whatever else moves the position
+// voids it. Stores return one that does not count as the zero value.
+type Progress struct {
+	Offset int64
+	Data   string // package checkpoint's: at most 32 KiB of base64's characters
 }
 
 // Epoch is a Kafka leader epoch, and the offset that it belongs to. It counts only
@@ -67,11 +78,11 @@ type Epoch struct {
 // Validate checks the limits above and those of [OffsetStore], as every store does
 // before it writes. Its error matches [ErrInvalid].
 func (p Position) Validate() error {
-	return cmp.Or(valid.Key(p.Topic, p.Partition), valid.Value(p.Offset, p.TopicID, p.Metadata))
+	return cmp.Or(valid.Key(p.Topic, p.Partition), valid.Value(p.Offset, p.TopicID, p.Metadata), valid.Progress(p.Progress.Data))
 }
 
 // Store is what every store of this project offers. Save is Commit of one bare
-// Position, so it clears the topic ID, the metadata and the epoch.
+// Position, so it clears all but the offset.
 type Store interface {
 	OffsetStore
 

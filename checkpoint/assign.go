@@ -47,6 +47,7 @@ type resumeFunc func(ctx context.Context, stored *offsetstore.Position) (*offset
 
 func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, resume resumeFunc) (*Partition, error) {
 	p := &Partition{c: c, key: k, log: logView{ask: log}}
+	p.dropProgress()
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	if err := valid.Key(k.Topic, k.Partition); err != nil {
 		return nil, p.fail("assign", err)
@@ -210,10 +211,14 @@ func (p *Partition) adopt(start offsetstore.Position, token int64, stored *offse
 		return
 	}
 	p.token, p.acked, p.frontier = token, valueOf(start), start.Offset
+	p.inherits.Store(len(p.ahead.Finished) > 0)
 	if start.Epoch != (offsetstore.Epoch{}) {
 		p.epochs = epochs{{start.Offset - 1, start.Offset - 1, start.Epoch.Number}}
 	}
 	if stored != nil {
+		if valueOf(*stored).progress != "" {
+			p.c.keeps.yes.Store(true)
+		}
 		p.noteSaved(*stored, readAt)
 	}
 	p.changed()
@@ -269,6 +274,8 @@ func (c *Checkpointer) forget(p *Partition) {
 	}
 	delete(c.parts, p.key)
 	if p.saved != (value{}) {
-		c.last[p.key] = lastKnown{p.stored(), p.highest, p.log.replaced}
+		last := p.stored()
+		last.Progress = offsetstore.Progress{}
+		c.last[p.key] = lastKnown{last, p.highest, p.log.replaced}
 	}
 }

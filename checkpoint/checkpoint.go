@@ -32,8 +32,8 @@ type Config struct {
 	// Records also commits after this many acks. 0 means off.
 	Records int
 
-	// MaxInFlight bounds each partition's tracked records, counted from the
-	// oldest that is not acked. 0 means 65,536.
+	// MaxInFlight bounds each partition's records that are tracked and not acked. On a
+	// store that keeps no progress, all from the oldest of those on count. 0 means 65,536.
 	MaxInFlight int
 
 	// AtMostOnce saves first and handles afterwards, so that a crash loses
@@ -86,6 +86,7 @@ type Checkpointer struct {
 	recorder    *recorder // nil if no history is kept
 	memory      *memory
 	firstStarts firstStarts
+	keeps       keeping
 
 	life   context.Context // ends with Close
 	cancel context.CancelFunc

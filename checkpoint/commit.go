@@ -150,7 +150,7 @@ func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share boo
 // durable reports whether the version, or a later one, is stored. It needs p.mu.
 func (n pending) durable() bool {
 	p := n.p
-	if p.writing == nil && p.known && p.saved == p.acked {
+	if p.writing == nil && p.known && p.saved == p.current() {
 		p.savedVersion = p.version
 		p.unlist()
 	}
@@ -187,7 +187,7 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bo
 			p.writing = w.landed
 			p.unsaved.begin(w.began)
 			w.parts = append(w.parts, pending{p, p.version})
-			w.positions = append(w.positions, p.position(p.acked))
+			w.positions = append(w.positions, p.position(p.current()))
 			p.sending = p.acked.offset
 		}
 		p.mu.Unlock()
@@ -215,6 +215,9 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 		c.count(w.began, fmt.Errorf("%w: %w", errNoAnswer, context.DeadlineExceeded))
 	})
 	w.err = c.store.Commit(context.WithValue(ctx, committingKey{}, true), slices.Clone(w.positions)...)
+	if w.err == nil {
+		c.readBack(ctx, w.positions)
+	}
 	overdue := !watchdog.Stop()
 	<-c.writes
 	if overdue {
@@ -248,7 +251,9 @@ func (w *write) settle() {
 		p, written := n.p, w.positions[i]
 		p.mu.Lock()
 		p.writing, p.overdue, p.known, p.sending = nil, false, false, 0
-		p.unsaved.settle(w.err)
+		if p.unsaved.settle(w.err); p.hasRoom() || p.c.keeps.isUnknown() { // the write may have shown what the store keeps
+			p.wake()
+		}
 		switch {
 		case w.err == nil:
 			p.savedVersion = n.version

@@ -199,7 +199,7 @@ func TestStats(t *testing.T) {
 		s.fail(errDisk, false)
 		require.Error(t, c.Commit(ctx))
 		require.Equal(t, checkpoint.Stats{
-			Partitions: []checkpoint.PartitionStats{{Topic: topic, Committed: 1, Acked: 2, InFlight: 2, Lag: -1, Failure: errDisk}, {Topic: topic, Partition: 2, Lag: -1}, {Topic: topic, Partition: 10, Lag: -1}},
+			Partitions: []checkpoint.PartitionStats{{Topic: topic, Committed: 1, Acked: 2, InFlight: 2, FinishedAhead: 1, Lag: -1, Failure: errDisk}, {Topic: topic, Partition: 2, Lag: -1}, {Topic: topic, Partition: 10, Lag: -1}},
 			Commits:    5, Failures: 1, LastError: errDisk, LastSuccess: success, Handled: 3,
 		}, c.Stats())
 	})

@@ -21,6 +21,7 @@ func (p *Partition) NoteEpoch(offset int64, epoch int32) {
 }
 
 func (p *Partition) noteEpoch(offset int64, epoch int32) {
+	p.cutAt(offset, epoch)
 	switch last := len(p.epochs) - 1; {
 	case epoch < 0:
 	case last >= 0 && p.epochs[last].epoch == epoch:

@@ -60,7 +60,7 @@ func (p *Partition) passLastMarkers(ctx context.Context) {
 func (p *Partition) passMarkers(ctx context.Context) {
 	p.mu.Lock()
 	m, log, at, seeks := &p.log.markers, p.log.bounds.Markers, p.acked.offset, p.seeks
-	from := p.position(value{max(at, m.hiddenTo), p.acked.topicID, p.acked.metadata})
+	from := p.moved(max(at, m.hiddenTo))
 	p.mu.Unlock()
 	if log == nil {
 		return

@@ -117,7 +117,7 @@ func (m *Monitor) Healthy(patience time.Duration) error {
 }
 
 func (c *Checkpointer) trouble(patience time.Duration) error {
-	var unsaved, unheard, blocked, unclaimed worst
+	var unsaved, unheard, blocked, full, unclaimed worst
 	for _, p := range c.partitions() {
 		p.mu.Lock()
 		if p.phase < released {
@@ -126,6 +126,9 @@ func (c *Checkpointer) trouble(patience time.Duration) error {
 		}
 		if lasted := p.blocked(); lasted > 0 && p.phase == active {
 			blocked.note(patience, lasted, p.key, fmt.Errorf("it began at offset %d", p.log.bounds.stableEnd()))
+		}
+		if !p.fullSince.IsZero() {
+			full.note(patience, age(p.fullSince), p.key, p.whyFull())
 		}
 		p.mu.Unlock()
 	}
@@ -136,7 +139,7 @@ func (c *Checkpointer) trouble(patience time.Duration) error {
 	failed := slices.Collect(maps.Values(c.failed))
 	c.mu.Unlock()
 	return withEnded(errors.Join(unsaved.err("no commit has succeeded"), unheard.err("the log has not answered"),
-		blocked.err("an open transaction has held it back"), unclaimed.err("it has not started")), failed)
+		blocked.err("an open transaction has held it back"), full.err("it has had no room for another record"), unclaimed.err("it has not started")), failed)
 }
 
 // outage is a run of calls of which none has succeeded yet. The zero value is none.

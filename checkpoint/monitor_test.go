@@ -87,7 +87,7 @@ func TestLagStaysCurrentWhileARecordIsStalled(t *testing.T) {
 		require.NoError(t, w.Healthy(patience))
 		pass(time.Second)
 		require.ErrorContains(t, w.Healthy(patience), "orders/0: a record has been stalled for 6s")
-		require.Equal(t, checkpoint.PartitionStats{Topic: topic, Committed: 1, Acked: 1, InFlight: 2, Lag: 200, Stalled: 6 * time.Second}, w.partition())
+		require.Equal(t, checkpoint.PartitionStats{Topic: topic, Committed: 1, Acked: 1, InFlight: 2, FinishedAhead: 1, Lag: 200, Stalled: 6 * time.Second}, w.partition())
 
 		stuck.Ack()
 		require.NoError(t, w.Healthy(0))

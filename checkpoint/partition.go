@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sort"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
@@ -27,8 +29,11 @@ type Partition struct {
 
 	attempts *attempts // of the Subscriber that claimed it, or nil
 
+	inherits atomic.Bool // ahead may have ranges
+
 	mu       sync.Mutex
 	window   window
+	ahead    ahead
 	notes    []note        // metadata that waits for a step in the window
 	epochs   epochs        // of the records from the position on
 	frontier int64         // the position after all that is tracked
@@ -40,7 +45,7 @@ type Partition struct {
 	failed   bool  // it has ended by itself, and not at its owner's call
 
 	token        int64
-	acked        value // what the store should hold
+	acked        value // what the store should hold; current brings its progress up to date
 	saved        value // what it held after the last good write
 	savedEpoch   offsetstore.Epoch
 	known        bool  // the store still holds saved, as no write has failed since
@@ -60,7 +65,8 @@ type Partition struct {
 	handled     int64 // acks that c.stats does not have yet
 	oldestSince int64 // c.clock when the oldest step became that
 	transacting bool
-	unsaved     outage // of the writes
+	fullSince   time.Time // when a step first found no room, since the last ack
+	unsaved     outage    // of the writes
 
 	dirtyAt int // the index in c.dirty, under c.mu
 }
@@ -70,15 +76,18 @@ type value struct {
 	offset   int64
 	topicID  string
 	metadata string
+	progress string
 }
 
-func valueOf(p offsetstore.Position) value { return value{p.Offset, p.TopicID, p.Metadata} }
+func valueOf(p offsetstore.Position) value {
+	return value{p.Offset, p.TopicID, p.Metadata, core.ProgressAt(p.Offset, p.Progress).Data}
+}
 
 // position is what the store is given for v. It needs p.mu.
 func (p *Partition) position(v value) offsetstore.Position {
 	return offsetstore.Position{
 		Topic: p.key.Topic, Partition: p.key.Partition, Offset: v.offset, TopicID: v.topicID, Metadata: v.metadata,
-		Token: p.token, Epoch: p.epochs.before(v.offset),
+		Token: p.token, Epoch: p.epochs.before(v.offset), Progress: core.ProgressAt(v.offset, offsetstore.Progress{Offset: v.offset, Data: v.progress}),
 	}
 }
 
@@ -141,12 +150,26 @@ func (p *Partition) setMetadata(metadata string) {
 	case n > 0 && p.notes[n-1].seq == last:
 		p.notes[n-1].metadata = metadata
 	default:
-		p.notes = append(p.notes, note{last, metadata})
+		if p.notes = append(p.notes, note{last, metadata}); n > 2*p.window.len()+64 {
+			p.thinNotes()
+		}
 	}
 }
 
+// thinNotes keeps, for each step, the last note before it. The position can rest at no other.
+func (p *Partition) thinNotes() {
+	var kept []note
+	rest := p.notes
+	for s := range p.window.all {
+		if n := sort.Search(len(rest), func(i int) bool { return rest[i].seq >= s.seq }); n > 0 {
+			kept, rest = append(kept, rest[n-1]), rest[n:]
+		}
+	}
+	p.notes = append(kept, rest[max(0, len(rest)-2):]...) // takeBack may drop the last
+}
+
 // Seek moves the position, forwards or backwards, and returns once that is
-// durable. Older tickets stop counting, and [Partition.Metadata] stays. If the
+// durable. Older tickets stop counting, the progress is void, and [Partition.Metadata] stays. If the
 // write fails the position has moved all the same, and the write is retried.
 func (p *Partition) Seek(ctx context.Context, offset int64) error {
 	p.mu.Lock()
@@ -154,8 +177,9 @@ func (p *Partition) Seek(ctx context.Context, offset int64) error {
 	if err == nil {
 		p.seeks++
 		p.dropTickets()
+		p.dropProgress()
 		p.acked.offset, p.frontier, p.redo, p.epochs = offset, offset, 0, nil
-		p.log.vouched, p.log.jump, p.log.markers.hiddenTo = p.position(p.acked), nil, 0
+		p.log.vouched, p.log.jump, p.log.markers.hiddenTo = p.position(p.current()), nil, 0
 		p.changed()
 	}
 	p.mu.Unlock()
@@ -232,32 +256,30 @@ func (p *Partition) lossFrom(next int64) error {
 
 func (p *Partition) stored() offsetstore.Position {
 	stored := p.position(p.saved)
-	stored.Token, stored.Epoch = 0, p.savedEpoch
+	if stored.Token, stored.Epoch = 0, p.savedEpoch; !p.c.keeps.yes.Load() {
+		stored.Progress = offsetstore.Progress{}
+	}
 	return stored
 }
 
 // noteSaved takes a position that the store has just given or taken.
 func (p *Partition) noteSaved(position offsetstore.Position, now time.Time) {
 	p.saved, p.savedEpoch, p.known, p.highest = valueOf(position), position.Epoch, true, position.Offset
+	position.Progress = offsetstore.Progress{} // the history has no room for it
 	p.hold(position, now)
 }
 
+// dropTickets keeps what was acked out of order.
 func (p *Partition) dropTickets() {
+	p.ahead.Finished = p.ahead.Finished.Union(p.window.finished())
 	p.window.clear()
 	p.notes = nil
 	p.wake()
 }
 
-func (p *Partition) wake() {
-	if p.room != nil {
-		close(p.room)
-		p.room = nil
-	}
-}
-
 // changed notes that acked may now differ from the store.
 func (p *Partition) changed() {
-	p.version++
+	p.version, p.ahead.isStale = p.version+1, true
 	if !p.listed && p.phase < released {
 		p.listed = true
 		p.c.addDirty(p)

@@ -120,7 +120,6 @@ func (p *Partition) moveTo(next phase, reason error) {
 	if before.isHeld() {
 		p.note(history.Stopped)
 	}
-	p.window.ring = nil
 	p.reportHandled()
 	p.unlist()
 	if p.writing == nil {

@@ -82,6 +82,7 @@ type finding struct {
 	Bounds
 	cause   error // ErrNoOffset, ErrTopicRecreated, ErrOutOfRange, or nil for a good position
 	details string
+	trimmed bool // it is the same log, which has lost its oldest records
 	cut     bool // the log has lost the records from cutAt on
 	cutAt   int64
 }
@@ -103,6 +104,16 @@ func (p *Partition) chooseStart(ctx context.Context, stored *offsetstore.Positio
 		if err := starts.note(ctx, found.topic(p.key.Topic), nil, p.c.memory.pages != nil); err != nil {
 			return start, "", err
 		}
+	}
+
+	if stored != nil && (found.cause == nil || found.trimmed && policy != Fail) {
+		known, err := p.checkProgress(ctx, *stored, found.Bounds)
+		if err != nil {
+			return start, "", err
+		}
+		p.mu.Lock()
+		p.ahead.Progress = known
+		p.mu.Unlock()
 	}
 
 	switch {
@@ -181,7 +192,7 @@ func (p *Partition) examine(ctx context.Context, stored *offsetstore.Position) (
 		return f, nil
 	}
 	if stored.Offset < f.Start {
-		f.cause = ErrOutOfRange
+		f.cause, f.trimmed = ErrOutOfRange, true
 		f.details = fmt.Sprintf(": stored offset %d is below the log, which runs %s, so unread records were deleted"+wayOut, stored.Offset, f.extent())
 		return f, nil
 	}

@@ -32,6 +32,8 @@ type PartitionStats struct {
 	Acked     int64 // the offset that the next commit stores
 	InFlight  int   // tracked records, counted from the oldest that is not acked
 
+	// FinishedAhead is how many offsets past Acked are finished, with the gaps between them.
+	FinishedAhead int64
 	// Lag is the log's end, at most 2 s old, less Committed. It is -1 when unknown, as
 	// it always is without a Monitor.
 	Lag int64
@@ -52,8 +54,8 @@ func (c *Checkpointer) Stats() Stats {
 		p.reportHandled()
 		if p.phase.isHeld() {
 			assigned = append(assigned, PartitionStats{
-				Topic: p.key.Topic, Partition: p.key.Partition, Committed: p.saved.offset, Acked: p.acked.offset, InFlight: p.window.len(),
-				Lag: p.lag(), Stalled: p.stalled(), Failure: cmp.Or(p.unsaved.cause, p.log.unheard.cause),
+				Topic: p.key.Topic, Partition: p.key.Partition, Committed: p.saved.offset, Acked: p.acked.offset, InFlight: p.window.span(),
+				FinishedAhead: p.finishedFrom(p.acked.offset).Count(), Lag: p.lag(), Stalled: p.stalled(), Failure: cmp.Or(p.unsaved.cause, p.log.unheard.cause),
 			})
 		}
 		p.mu.Unlock()

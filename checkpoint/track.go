@@ -12,14 +12,15 @@ import (
 
 // Ticket stands for one tracked record. The zero Ticket stands for none.
 type Ticket struct {
-	p   *Partition
-	seq uint64
+	p     *Partition
+	seq   uint64
+	index int32 // in the window
 }
 
 var errOvertaken = fmt.Errorf("%w at this offset: a Seek came in between; read on from Next", ErrRevoked)
 
 // Track notes that the record at offset is about to be handled. Offsets must
-// rise, and may have gaps. It waits while MaxInFlight records are in flight, and
+// rise, and may have gaps. It waits while there is no [Partition.Room], and
 // fails once ctx has ended. Under AtMostOnce it returns once offset+1 is durable.
 // After an error the record must not be handled.
 func (p *Partition) Track(ctx context.Context, offset int64) (Ticket, error) {
@@ -49,11 +50,8 @@ func (t Ticket) ack() (counted bool) {
 		return false
 	}
 	p.mu.Lock()
-	if counted = p.window.holds(t.seq) && !p.window.at(t.seq).acked; counted {
-		p.window.at(t.seq).acked = true
-		if t.seq == p.window.head {
-			p.slide()
-		}
+	if counted = p.window.holds(t); counted {
+		p.finish(t)
 		p.countHandled(1)
 	}
 	p.mu.Unlock()
@@ -76,20 +74,33 @@ func (p *Partition) countHandled(n int) {
 	}
 }
 
-func (p *Partition) slide() {
-	next, moved := p.window.slide()
-	if !moved {
-		return
+// finish takes a step out of the window. It needs p.mu.
+func (p *Partition) finish(t Ticket) {
+	w := &p.window
+	next, wasOldest := w.steps[t.index].next, t.seq == w.head()
+	if t.seq == w.tail-1 {
+		next = p.frontier // with what Advance has passed since
 	}
-	p.wake()
-	p.oldestSince = p.c.clock.Load()
+	w.remove(t.index)
+	if p.wake(); wasOldest {
+		p.oldestSince = p.c.clock.Load()
+	}
 	if p.c.cfg.AtMostOnce {
 		return
 	}
-	p.acked.offset = next
-	for ; len(p.notes) > 0 && p.notes[0].seq < p.window.head; p.notes = p.notes[1:] {
+	for w.ackedTo = max(w.ackedTo, next); len(p.notes) > 0 && p.notes[0].seq < w.head(); p.notes = p.notes[1:] {
 		p.acked.metadata = p.notes[0].metadata
 	}
+	p.slide()
+}
+
+// slide moves the position up to the oldest step. It needs p.mu.
+func (p *Partition) slide() {
+	next := p.frontier
+	if p.window.len() > 0 {
+		next = p.window.oldest().from
+	}
+	p.acked.offset = p.ahead.pass(max(next, p.acked.offset))
 	p.changed()
 }
 
@@ -112,7 +123,7 @@ func (p *Partition) Process(ctx context.Context, next int64, handle func() error
 		defer ticket.Ack()
 		return handle()
 	}
-	defer p.takeBack(ticket.seq)
+	defer p.takeBack(ticket)
 	if p.hasJumped() { // judged now, since records that are deleted during the handler were read
 		p.awaitAnswer(ctx)
 		if err := p.Err(); err != nil {
@@ -159,13 +170,13 @@ func (p *Partition) Mark(next int64, metadata string) error {
 
 // advance needs p.mu.
 func (p *Partition) advance(next int64) {
-	p.frontier = next
-	if p.window.len() > 0 && !p.c.cfg.AtMostOnce {
-		p.window.at(p.window.tail - 1).next = next
-		return
+	if w := &p.window; w.ackedTo == p.frontier && w.len() > 0 {
+		w.ackedTo = next
 	}
-	p.acked.offset = next
-	p.changed()
+	if p.frontier = next; p.c.cfg.AtMostOnce {
+		p.acked.offset = next
+	}
+	p.slide()
 }
 
 // begin adds a step that leads to next. first must not be behind the frontier.
@@ -174,7 +185,7 @@ func (p *Partition) begin(ctx context.Context, op string, first, next int64) (Ti
 		return Ticket{}, p.fail(op, err)
 	}
 	p.mu.Lock()
-	if p.ended != nil || first < p.frontier || p.frontier < p.redo || p.window.len() >= p.c.cfg.MaxInFlight {
+	if p.ended != nil || first < p.frontier || p.frontier < p.redo || !p.hasRoom() {
 		if err := p.admit(ctx, first, next); err != nil {
 			p.mu.Unlock()
 			return Ticket{}, p.fail(op, err)
@@ -184,7 +195,11 @@ func (p *Partition) begin(ctx context.Context, op string, first, next int64) (Ti
 		p.oldestSince = p.c.clock.Load()
 	}
 	p.noteJump(min(first, next-1))
-	ticket := Ticket{p, p.window.push(next)}
+	if first == next { // Process does not say where its batch begins
+		first = p.frontier
+	}
+	ticket := Ticket{p: p}
+	ticket.seq, ticket.index = p.window.push(p.frontier, first, next)
 	p.frontier = next
 	if !p.c.cfg.AtMostOnce {
 		p.mu.Unlock()
@@ -199,7 +214,7 @@ func (p *Partition) begin(ctx context.Context, op string, first, next int64) (Ti
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case !p.window.holds(ticket.seq):
+	case !p.window.holds(ticket):
 		// After a Seek or Revoke the saved position may be one before this step.
 		return Ticket{}, cmp.Or(err, p.fail(op, cmp.Or(p.ended, errOvertaken)))
 	case err == nil:
@@ -209,13 +224,9 @@ func (p *Partition) begin(ctx context.Context, op string, first, next int64) (Ti
 		p.acked.offset, p.frontier = before, before
 		p.changed()
 	}
-	if ticket.seq == p.window.tail-1 { // or retries behind a slow ticket would fill the window
+	if p.finish(ticket); ticket.seq == p.window.tail-1 { // or retries behind a slow ticket would fill the window
 		p.window.tail--
-		p.wake()
-		return Ticket{}, err
 	}
-	p.window.at(ticket.seq).acked = true
-	p.slide()
 	return Ticket{}, err
 }
 
@@ -230,9 +241,10 @@ func (p *Partition) admit(ctx context.Context, first, next int64) error {
 		case first < p.frontier:
 			return p.outOfOrder(first)
 		}
-		if err := p.checkRedo(next); err != nil || p.window.len() < p.c.cfg.MaxInFlight {
+		if err := p.checkRedo(next); err != nil || p.hasRoom() {
 			return err
 		}
+		p.noteFull()
 		if err := p.awaitRoom(ctx); err != nil {
 			return err
 		}
@@ -246,10 +258,7 @@ func (p *Partition) outOfOrder(offset int64) error {
 
 // awaitRoom waits until the window shrinks. It lets go of p.mu meanwhile.
 func (p *Partition) awaitRoom(ctx context.Context) error {
-	if p.room == nil {
-		p.room = make(chan struct{})
-	}
-	room := p.room
+	room := p.nextChange()
 	p.mu.Unlock()
 	defer p.mu.Lock()
 	select {
@@ -263,7 +272,7 @@ func (p *Partition) awaitRoom(ctx context.Context) error {
 func (p *Partition) drain(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for tail := p.window.tail; p.window.head < min(tail, p.window.tail); {
+	for tail := p.window.tail; p.window.head() < min(tail, p.window.tail); {
 		if ctx.Err() != nil {
 			return p.fail("drain", fmt.Errorf("a ticket is not acked, so the position stays at %d: %w", p.acked.offset, context.Cause(ctx)))
 		}
@@ -282,21 +291,18 @@ func (p *Partition) checkRedo(next int64) error {
 
 // takeBack undoes the step of a batch that was not acked, so that the batch can
 // be tried again. If steps have followed it, it stays and holds the position.
-func (p *Partition) takeBack(seq uint64) {
+func (p *Partition) takeBack(t Ticket) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	w := &p.window
-	if !w.holds(seq) || w.at(seq).acked || seq != w.tail-1 {
+	if !w.holds(t) || t.seq != w.tail-1 {
 		return
 	}
-	// No ticket for this step has left the package, so its number is free again.
-	w.tail--
-	if n := len(p.notes); n > 0 && p.notes[n-1].seq == seq {
+	if n := len(p.notes); n > 0 && p.notes[n-1].seq == t.seq {
 		p.notes = p.notes[:n-1]
 	}
-	p.redo, p.frontier = max(p.redo, p.frontier), p.acked.offset
-	if w.len() > 0 {
-		p.frontier = w.at(w.tail - 1).next
-	}
+	p.redo, p.frontier = max(p.redo, p.frontier), w.newest().from
+	w.remove(t.index)
+	w.tail-- // no ticket for this step has left the package, so its number is free again
 	p.wake()
 }

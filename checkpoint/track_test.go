@@ -91,7 +91,7 @@ func TestTrackWaitsWhileFull(t *testing.T) {
 				ctx, cancel := context.WithCancel(ctx)
 				defer cancel()
 				oldest := track(t, p, 0)
-				track(t, p, 1).Ack() // frees nothing: room is counted from the oldest
+				track(t, p, 1)
 				done := start(func() error { _, err := p.Track(ctx, 2); return err })
 				require.Empty(t, done)
 				map[string]func(){

@@ -33,7 +33,7 @@ func (p *Partition) Transact(ctx context.Context, next int64, write func(from in
 		p.mu.Unlock()
 		return p.fail("transact", err)
 	}
-	from, to := p.acked.offset, p.position(value{next, p.acked.topicID, p.acked.metadata})
+	from, to := p.acked.offset, p.moved(max(next, p.acked.offset))
 	seeks, landed, began := p.seeks, make(chan struct{}), time.Now()
 	p.writing, p.transacting, p.oldestSince = landed, true, p.c.clock.Load()
 	p.mu.Unlock()
@@ -69,6 +69,7 @@ func (p *Partition) settleTransact(to offsetstore.Position, seeks uint64, landed
 		p.handled++
 		if p.seeks == seeks {
 			p.acked.offset, p.frontier = max(p.acked.offset, to.Offset), max(p.frontier, to.Offset)
+			p.ahead.isStale = true
 		}
 	}
 	if p.phase >= released {

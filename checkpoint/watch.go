@@ -201,16 +201,18 @@ func (p *Partition) condemn(bad verdict) {
 	}
 	if to.offset < p.acked.offset {
 		p.acked = to
-		p.changed()
 		signal(p.c.due)
 	}
+	p.dropTickets()
+	p.dropProgress()
+	p.changed()
 	p.failWith(ending, changedLog{bad.cause})
 }
 
 // noteJump takes a step that does not begin where the one before ended. It needs p.mu.
 func (p *Partition) noteJump(first int64) {
-	if v, next := &p.log, max(p.frontier, p.log.markers.hiddenTo); first > next && v.bounds.Watch && !v.subscribed && v.jump == nil {
-		from := p.position(value{next, p.acked.topicID, p.acked.metadata})
+	if v, next := &p.log, max(p.ahead.pass(p.frontier), p.log.markers.hiddenTo); first > next && v.bounds.Watch && !v.subscribed && v.jump == nil {
+		from := p.position(value{offset: next, topicID: p.acked.topicID, metadata: p.acked.metadata})
 		v.jump = &from
 	}
 }

@@ -102,6 +102,21 @@ type Config struct {
 	// DrainTimeout is how long running handlers keep their context after ctx is
 	// cancelled. No new one starts.
 	DrainTimeout time.Duration
+
+	// Key chooses what keeps its order under Workers, in place of the record's key. nil from it
+	// means no order. It must be quick. Before you change it, void the stored progress with
+	// "offsetstore reset --to-current", since that knows offsets and not keys.
+	Key func(*kgo.Record) []byte
+
+	// BatchBytes also ends a batch, before its keys, values and headers would exceed it. One
+	// record always fits. 0 means no limit.
+	BatchBytes int
+
+	// StableBatches has ConsumeBatch give the handler one partition's records, and store their
+	// end first. Until a batch has succeeded it comes again with the same records and the same
+	// [BatchID], after a crash or a rebalance too. A sink that overwrites or deduplicates by that
+	// name is exactly-once. The store must keep [offsetstore.Progress].
+	StableBatches bool
 }
 
 // Consume calls handle for each record, from the stored positions on, until ctx
@@ -166,6 +181,10 @@ type transactor interface {
 // replaced by one that is not derived from it.
 func HighWatermark(r *kgo.Record) int64 { return feed.HighWatermark(r) }
 
+// BatchID names the batch of a handler's context under StableBatches, and is otherwise "". It has
+// the topic, its ID, the partition and the batch's start, and is fit for a file's name.
+func BatchID(ctx context.Context) string { return delivery.BatchID(ctx) }
+
 var errNoHandler = errs.Invalid("the handler is nil")
 
 func (cfg Config) run(ctx context.Context, store offsetstore.Store, handler delivery.Handler) error {
@@ -173,6 +192,10 @@ func (cfg Config) run(ctx context.Context, store offsetstore.Store, handler deli
 		Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Retry: cfg.Retry, OnFailure: cfg.OnFailure,
 		StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
+		BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches, Key: cfg.Key,
+	}
+	if cfg.StableBatches && handler.Batch == nil {
+		return errs.Invalid("StableBatches is for ConsumeBatch")
 	}
 	if err := engine.Check(store); err != nil {
 		return err

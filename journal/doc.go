@@ -38,7 +38,8 @@
 //	         1 topic-id metadata     what follows has these
 //	         2 partition             deleted
 //	         3 number value          what follows has this field, or with "" does not.
-//	                                 Field 1 is the leader epoch, as a uvarint. A reader
+//	                                 Field 1 is the leader epoch, as a uvarint, and
+//	                                 field 2 the progress's data. A reader
 //	                                 passes over the fields that it does not know.
 //	         partition+4 offset      stored
 //

@@ -138,8 +138,11 @@ const (
 	tagPut // plus the partition
 )
 
-// fieldEpoch is the number of the leader epoch's field.
-const fieldEpoch = 1
+// The numbers of the fields.
+const (
+	fieldEpoch    = 1
+	fieldProgress = 2
+)
 
 // noEpoch stands for an epoch that is unknown.
 const noEpoch = -1
@@ -161,11 +164,13 @@ func (e *encoder) setTopic(topic string) {
 
 func (e *encoder) put(topic string, partition int32, offset int64, epoch int32, x extra) {
 	e.setTopic(topic)
-	if x != e.extra {
+	if x.topicID != e.extra.topicID || x.metadata != e.extra.metadata {
 		e.frame = appendString(appendString(append(e.frame, tagExtra), x.topicID), x.metadata)
-		e.extra = x
 	}
-	if epoch != e.epoch {
+	if x.progress != e.extra.progress {
+		e.frame = appendString(append(e.frame, tagField, fieldProgress), x.progress)
+	}
+	if e.extra = x; epoch != e.epoch {
 		e.setEpoch(epoch)
 	}
 	e.frame = binary.AppendUvarint(binary.AppendUvarint(e.frame, uint64(partition)+tagPut), uint64(offset))

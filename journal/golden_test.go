@@ -65,3 +65,21 @@ func TestTheGoldenFileIsWhatWeWrite(t *testing.T) {
 	require.NoError(t, store.Close())
 	assert.True(t, string(readGolden(t, goldenV2)) == string(readGolden(t, dir.Path)), "the format has changed")
 }
+
+// Progress is a field that holds for what follows, so its neighbours must not get it.
+func TestTheGoldenProgressIsWhatWeWriteAndRead(t *testing.T) {
+	const golden = "\x00\x01a" + "\x03\x02\x04AAAA\x04\x07" + "\x01\x02id\x00\x05\x08" + "\x03\x02\x00\x06\x09"
+	var e encoder
+	e.put("a", 0, 7, noEpoch, extra{progress: "AAAA"})
+	e.put("a", 1, 8, noEpoch, extra{topicID: "id", progress: "AAAA"})
+	e.put("a", 2, 9, noEpoch, extra{topicID: "id"})
+	assert.Equal(t, golden, string(e.frame))
+
+	read := state{}
+	require.True(t, read.apply([]byte(golden), version))
+	assert.Equal(t, []offsetstore.Position{
+		{Topic: "a", Offset: 7, Progress: offsetstore.Progress{Offset: 7, Data: "AAAA"}},
+		{Topic: "a", Partition: 1, Offset: 8, TopicID: "id", Progress: offsetstore.Progress{Offset: 8, Data: "AAAA"}},
+		{Topic: "a", Partition: 2, Offset: 9, TopicID: "id"},
+	}, read.list())
+}

@@ -180,7 +180,7 @@ func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) e
 				if core.EpochAt(p.Offset, p.Epoch).Offset > 0 {
 					epoch = p.Epoch.Number
 				}
-				e.put(p.Topic, p.Partition, p.Offset, epoch, extra{p.TopicID, p.Metadata})
+				e.put(p.Topic, p.Partition, p.Offset, epoch, extra{p.TopicID, p.Metadata, core.ProgressAt(p.Offset, p.Progress).Data})
 			}
 		})
 	}

@@ -29,7 +29,7 @@ type entry struct {
 	epoch  int32
 }
 
-type extra struct{ topicID, metadata string }
+type extra struct{ topicID, metadata, progress string }
 
 var noExtra = &extra{}
 
@@ -118,7 +118,7 @@ func (s state) list() []offsetstore.Position {
 			p.Epoch = e.epochAtOffset()
 		}
 		if e.extra != noExtra {
-			p.TopicID, p.Metadata = e.extra.topicID, e.extra.metadata
+			p.TopicID, p.Metadata, p.Progress = e.extra.topicID, e.extra.metadata, e.progressAtOffset()
 		}
 		i++
 	})
@@ -126,7 +126,11 @@ func (s state) list() []offsetstore.Position {
 }
 
 func (e entry) position(topic string, partition int32) offsetstore.Position {
-	return offsetstore.Position{Topic: topic, Partition: partition, Offset: e.offset, TopicID: e.extra.topicID, Metadata: e.extra.metadata, Epoch: e.epochAtOffset()}
+	return offsetstore.Position{Topic: topic, Partition: partition, Offset: e.offset, TopicID: e.extra.topicID, Metadata: e.extra.metadata, Epoch: e.epochAtOffset(), Progress: e.progressAtOffset()}
+}
+
+func (e entry) progressAtOffset() offsetstore.Progress {
+	return core.ProgressAt(e.offset, offsetstore.Progress{Offset: e.offset, Data: e.extra.progress})
 }
 
 func (e entry) epochAtOffset() offsetstore.Epoch {
@@ -165,15 +169,19 @@ func (s state) apply(payload []byte, version uint32) bool {
 			}
 		case tag == tagField:
 			number := d.number(math.MaxUint64)
-			if value := (decoder{rest: d.bytes()}); number == fieldEpoch {
+			switch value := (decoder{rest: d.bytes()}); number {
+			case fieldProgress:
+				x = &extra{x.topicID, x.metadata, string(value.rest)}
+				d.bad = d.bad || valid.Progress(x.progress) != nil
+			case fieldEpoch:
 				if epoch = noEpoch; len(value.rest) > 0 {
 					epoch = int32(value.number(math.MaxInt32))
 				}
 				d.bad = d.bad || value.bad
 			}
 		case tag == tagExtra:
-			if id, metadata := d.bytes(), d.bytes(); t.recent.topicID != string(id) || t.recent.metadata != string(metadata) {
-				t.recent = &extra{string(id), string(metadata)}
+			if id, metadata := d.bytes(), d.bytes(); t.recent.topicID != string(id) || t.recent.metadata != string(metadata) || t.recent.progress != x.progress {
+				t.recent = &extra{string(id), string(metadata), x.progress}
 				if valid.Value(0, t.recent.topicID, t.recent.metadata) != nil {
 					return false
 				}

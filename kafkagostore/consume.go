@@ -106,6 +106,21 @@ type Config struct {
 	// DrainTimeout is how long running handlers keep their context after ctx is
 	// cancelled. No new one starts.
 	DrainTimeout time.Duration
+
+	// Key chooses what keeps its order under Workers, in place of the record's key. nil from it
+	// means no order. It must be quick. Before you change it, void the stored progress with
+	// "offsetstore reset --to-current", since that knows offsets and not keys.
+	Key func(kafka.Message) []byte
+
+	// BatchBytes also ends a batch, before its keys, values and headers would exceed it. One
+	// record always fits. 0 means no limit.
+	BatchBytes int
+
+	// StableBatches has ConsumeBatch give the handler one partition's records, and store their
+	// end first. Until a batch has succeeded it comes again with the same records and the same
+	// [BatchID], after a crash or a rebalance too. A sink that overwrites or deduplicates by that
+	// name is exactly-once. The store must keep [offsetstore.Progress].
+	StableBatches bool
 }
 
 // Consume calls handle for each record, from the stored positions on, until ctx
@@ -161,6 +176,10 @@ func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle fu
 	})
 }
 
+// BatchID names the batch of a handler's context under StableBatches, and is otherwise "". It has
+// the topic, its ID, the partition and the batch's start, and is fit for a file's name.
+func BatchID(ctx context.Context) string { return franzstore.BatchID(ctx) }
+
 var errNoHandler = invalid("the handler is nil")
 
 func invalid(mistake string) error { return fmt.Errorf("%w: %s", offsetstore.ErrInvalid, mistake) }
@@ -170,9 +189,13 @@ func (cfg Config) translate(client []kgo.Opt) franzstore.Config {
 		Topics: cfg.Topics, Client: client, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
 		Workers: cfg.Workers, Checkpoint: cfg.Checkpoint, TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize,
 		BatchWait: cfg.BatchWait, Retry: cfg.Retry, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
+		BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches,
 	}
 	if cfg.OnFailure != nil {
 		translated.OnFailure = func(ctx context.Context, r *kgo.Record, err error) error { return cfg.OnFailure(ctx, message(r), err) }
+	}
+	if cfg.Key != nil {
+		translated.Key = func(r *kgo.Record) []byte { return cfg.Key(message(r)) }
 	}
 	return translated
 }

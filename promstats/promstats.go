@@ -13,6 +13,7 @@ var (
 	lag     = describe("lag_records", "The log's end less the stored offset. Absent while the end is unknown.", "topic", "partition")
 	stored  = describe("stored_offset", "The offset last known to be stored, which is the next record to read.", "topic", "partition")
 	stalled = describe("stalled_seconds", "How long the oldest unfinished record has been with a handler or waiting for a retry.", "topic", "partition")
+	ahead   = describe("finished_ahead_records", "Offsets past the position that are finished, and will not come again.", "topic", "partition")
 
 	handled = describe("records_handled_total", "Records whose handler returned nil.")
 	retries = describe("retries_total", "Failed tries for which Retry chose another.")
@@ -43,7 +44,7 @@ func NewCollector(m *checkpoint.Monitor) prometheus.Collector {
 type collector struct{ monitor *checkpoint.Monitor }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{lag, stored, stalled, handled, retries, failed, commits, commitTime, lastCommit} {
+	for _, desc := range []*prometheus.Desc{lag, stored, stalled, ahead, handled, retries, failed, commits, commitTime, lastCommit} {
 		out <- desc
 	}
 }
@@ -61,6 +62,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		partition := strconv.Itoa(int(p.Partition))
 		gauge(stored, float64(p.Committed), p.Topic, partition)
 		gauge(stalled, p.Stalled.Seconds(), p.Topic, partition)
+		gauge(ahead, float64(p.FinishedAhead), p.Topic, partition)
 		if p.Lag >= 0 { // any stand-in would spoil a sum, or pass for being caught up
 			gauge(lag, float64(p.Lag), p.Topic, partition)
 		}

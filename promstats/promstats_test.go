@@ -90,7 +90,7 @@ func TestEachFigureHasItsSeriesAndPassesTheLint(t *testing.T) {
 	c := start(t)
 	c.monitor.Observe(fixed{
 		Partitions: []checkpoint.PartitionStats{
-			{Topic: "orders", Partition: 3, Committed: 42, Acked: 50, Lag: 58, Stalled: 1500 * time.Millisecond},
+			{Topic: "orders", Partition: 3, Committed: 42, Acked: 50, FinishedAhead: 6, Lag: 58, Stalled: 1500 * time.Millisecond},
 			{Topic: "audit", Committed: 9},
 		},
 		Handled: 1000, Retries: 7, Failed: 2,
@@ -98,20 +98,22 @@ func TestEachFigureHasItsSeriesAndPassesTheLint(t *testing.T) {
 	})
 	registry := register(&c.monitor)
 	assert.Equal(t, map[string]float64{
-		"lag_records partition=3 topic=orders":     58,
-		"stored_offset partition=3 topic=orders":   42,
-		"stalled_seconds partition=3 topic=orders": 1.5,
-		"lag_records partition=0 topic=audit":      0,
-		"stored_offset partition=0 topic=audit":    9,
-		"stalled_seconds partition=0 topic=audit":  0,
-		"records_handled_total":                    1000,
-		"retries_total":                            7,
-		"records_failed_total":                     2,
-		"commits_total result=ok":                  30,
-		"commits_total result=failed":              4,
-		"commit_duration_seconds sum":              0.25,
-		"commit_duration_seconds count":            34,
-		"last_commit_timestamp_seconds":            1_800_000_000.5,
+		"lag_records partition=3 topic=orders":            58,
+		"stored_offset partition=3 topic=orders":          42,
+		"stalled_seconds partition=3 topic=orders":        1.5,
+		"lag_records partition=0 topic=audit":             0,
+		"stored_offset partition=0 topic=audit":           9,
+		"stalled_seconds partition=0 topic=audit":         0,
+		"finished_ahead_records partition=3 topic=orders": 6,
+		"finished_ahead_records partition=0 topic=audit":  0,
+		"records_handled_total":                           1000,
+		"retries_total":                                   7,
+		"records_failed_total":                            2,
+		"commits_total result=ok":                         30,
+		"commits_total result=failed":                     4,
+		"commit_duration_seconds sum":                     0.25,
+		"commit_duration_seconds count":                   34,
+		"last_commit_timestamp_seconds":                   1_800_000_000.5,
 	}, scrape(t, registry))
 
 	problems, err := testutil.GatherAndLint(registry)
@@ -150,7 +152,7 @@ func TestARevokedPartitionsSeriesGoAway(t *testing.T) {
 		registry := register(&c.monitor)
 		c.handleUpTo(t, 0, 42)
 		want := scrape(t, registry)
-		for _, name := range []string{"lag_records", "stored_offset", "stalled_seconds"} {
+		for _, name := range []string{"lag_records", "stored_offset", "stalled_seconds", "finished_ahead_records"} {
 			require.Contains(t, want, name+" partition=0 topic=orders")
 			delete(want, name+" partition=0 topic=orders")
 		}

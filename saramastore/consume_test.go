@@ -70,6 +70,7 @@ func TestEverySettingReachesTheEngine(t *testing.T) {
 	cfg := Config{
 		Topics: []string{"orders"}, Group: "g", SingleMember: true, Mirror: "m", Workers: 2, Checkpoint: checkpoint.Config{Interval: 1},
 		TopicPattern: regexp.MustCompile("x"), BatchSize: 3, BatchWait: 4, StopAtEnd: true, DrainTimeout: 5,
+		BatchBytes: 6, StableBatches: true, Key: func(m *sarama.ConsumerMessage) []byte { return m.Value },
 		Retry:     func(int, error) (time.Duration, bool) { return 0, false },
 		OnFailure: func(_ context.Context, m *sarama.ConsumerMessage, err error) error { failed = m; return err },
 	}
@@ -77,6 +78,7 @@ func TestEverySettingReachesTheEngine(t *testing.T) {
 	for field, value := range reflect.ValueOf(translated).Fields() {
 		assert.False(t, value.IsZero(), field.Name)
 	}
+	assert.Equal(t, []byte("v"), translated.Key(&kgo.Record{Value: []byte("v")}))
 	assert.Equal(t, errPoison, translated.OnFailure(t.Context(), &kgo.Record{Offset: 7}, errPoison))
 	assert.EqualValues(t, 7, failed.Offset)
 	assert.Nil(t, Config{}.translate(nil).OnFailure, "or else every failed batch would be split")

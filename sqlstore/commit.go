@@ -82,7 +82,7 @@ func (s *Store) prepare(ctx context.Context, positions []offsetstore.Position) (
 	}
 	batch := slices.Clone(core.LastWins(positions))
 	for i, p := range batch {
-		batch[i].Epoch = core.EpochAt(p.Offset, p.Epoch)
+		batch[i].Epoch, batch[i].Progress = core.EpochAt(p.Offset, p.Epoch), core.ProgressAt(p.Offset, p.Progress)
 	}
 	core.Sort(batch)
 	return batch, nil
@@ -90,7 +90,7 @@ func (s *Store) prepare(ctx context.Context, positions []offsetstore.Position) (
 
 // write upserts the batch. After an error, tx must be rolled back.
 func (s *Store) write(ctx context.Context, tx *sql.Tx, batch []offsetstore.Position) error {
-	owned, err := s.dialect.write(ctx, tx, s.group, batch, s.migration.done.Load())
+	owned, err := s.dialect.write(ctx, tx, s.group, batch, s.schema.level())
 	if err != nil {
 		return err
 	}

@@ -29,9 +29,8 @@ type dialect interface {
 
 	// write guards tx and upserts a sorted batch in one statement. It returns
 	// how many of the positions carried the current token. Unless that is all
-	// that carry one, tx must be rolled back. epochs says whether the table has
-	// their columns.
-	write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, epochs bool) (owned int, err error)
+	// that carry one, tx must be rolled back. has says which columns the table has.
+	write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, has level) (owned int, err error)
 
 	// hasTable is a query for whether the table named $1 exists.
 	hasTable() string
@@ -46,27 +45,29 @@ type dialect interface {
 	// lock, and so from keeping a connection from the commits.
 	impatient() []string
 
-	// hasEpochs is a query for whether the migration is there for this role to use.
-	hasEpochs() string
+	// hasMigration is a query for whether the table has it, for this role to use.
+	hasMigration(migration) string
 
-	// addEpochs tries the migration once, whole or not at all. It is safe beside a
+	// migrate tries one once, whole or not at all. It is safe beside a
 	// rival's, and waits only briefly for a lock.
-	addEpochs(ctx context.Context) error
+	migrate(context.Context, migration) error
 
-	// epochsSQL is the migration as an administrator would run it.
-	epochsSQL() string
+	// migrationSQL is one as an administrator would run it.
+	migrationSQL(migration) string
 }
 
 // upsert is each dialect's write, and holds the fence. rows yields the columns in the
 // order below. A token for a partition without a row inserts one that is not claimed,
 // so it is not counted.
-func upsert(rows string, epochs bool) string {
+func upsert(rows string, has level) string {
 	columns := `group_name, topic, partition_id, next_offset, topic_id, metadata, token`
 	set := `next_offset = excluded.next_offset, topic_id = excluded.topic_id, metadata = excluded.metadata,
 		claimed = excluded.token <> 0`
-	if epochs {
-		columns += `, epoch_number, epoch_offset`
-		set += `, epoch_number = excluded.epoch_number, epoch_offset = excluded.epoch_offset, epoch_writes = p.epoch_writes + 1`
+	for _, m := range migrations[:has] {
+		for _, c := range m.columns {
+			columns, set = columns+`, `+c.name, set+fmt.Sprintf(`, %s = excluded.%[1]s`, c.name)
+		}
+		set += fmt.Sprintf(`, %s = p.%[1]s + 1`, m.counter())
 	}
 	return `INSERT INTO offsetstore_positions AS p (` + columns + `) ` + rows + `
 		ON CONFLICT (group_name, topic, partition_id) DO UPDATE SET ` + set + `

@@ -14,8 +14,9 @@ import (
 )
 
 type postgres struct {
-	db                                 *sql.DB
-	guardSQL, writeSQL, writeEpochsSQL string
+	db       *sql.DB
+	guardSQL string
+	writeSQL [withProgress + 1]string // by level
 }
 
 func newPostgres(db *sql.DB, version string, idle time.Duration) *postgres {
@@ -40,12 +41,12 @@ func newPostgres(db *sql.DB, version string, idle time.Duration) *postgres {
 	counted := func(upsert string) string {
 		return `WITH written AS (` + upsert + `) SELECT count(*), ` + settings + ` FROM written WHERE claimed`
 	}
-	return &postgres{
-		db:             db,
-		guardSQL:       `SELECT ` + settings,
-		writeSQL:       counted(upsert(rows, false)),
-		writeEpochsSQL: counted(upsert(rows+`, unnest($8::integer[]), unnest($9::bigint[])`, true)),
+	const epochs = `, unnest($8::integer[]), unnest($9::bigint[])`
+	d := &postgres{db: db, guardSQL: `SELECT ` + settings}
+	for has, more := range []string{``, epochs, epochs + `, unnest($10::text[])`} {
+		d.writeSQL[has] = counted(upsert(rows+more, level(has)))
 	}
+	return d
 }
 
 func (d *postgres) begin(ctx context.Context, level sql.IsolationLevel) (*sql.Tx, func(error), error) {
@@ -77,8 +78,8 @@ func (d *postgres) guard(ctx context.Context, tx *sql.Tx) error {
 
 func (*postgres) patient(context.Context, *sql.Tx) (func(), error) { return func() {}, nil }
 
-func (d *postgres) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, epochs bool) (owned int, err error) {
-	var topics, partitions, offsets, topicIDs, metadata, tokens, epochNumbers, epochOffsets array
+func (d *postgres) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, has level) (owned int, err error) {
+	var topics, partitions, offsets, topicIDs, metadata, tokens, epochNumbers, epochOffsets, progress array
 	for _, p := range batch {
 		topics.addText(p.Topic)
 		partitions.addInt(int64(p.Partition))
@@ -88,17 +89,12 @@ func (d *postgres) write(ctx context.Context, tx *sql.Tx, group string, batch []
 		tokens.addInt(p.Token)
 		epochNumbers.addInt(int64(p.Epoch.Number))
 		epochOffsets.addInt(p.Epoch.Offset)
+		progress.addText(p.Progress.Data)
 	}
-	var result *sql.Row
-	if epochs {
-		result = tx.QueryRowContext(ctx, d.writeEpochsSQL, group, topics.literal(), partitions.literal(), offsets.literal(),
-			topicIDs.literal(), metadata.literal(), tokens.literal(), epochNumbers.literal(), epochOffsets.literal())
-	} else {
-		result = tx.QueryRowContext(ctx, d.writeSQL, group, topics.literal(), partitions.literal(), offsets.literal(),
-			topicIDs.literal(), metadata.literal(), tokens.literal())
-	}
+	args := []any{group, topics.literal(), partitions.literal(), offsets.literal(), topicIDs.literal(), metadata.literal(), tokens.literal(),
+		epochNumbers.literal(), epochOffsets.literal(), progress.literal()}
 	var settings string
-	err = result.Scan(&owned, &settings)
+	err = tx.QueryRowContext(ctx, d.writeSQL[has], args[:len(args)-has.missingColumns()]...).Scan(&owned, &settings)
 	return owned, err
 }
 
@@ -135,38 +131,42 @@ func (*postgres) createSchema() []string {
 	}
 }
 
-// hasEpochs looks at rights too, since those granted by column do not cover new ones.
-func (*postgres) hasEpochs() string {
-	return `SELECT count(*) = 3 AND EXISTS (SELECT FROM pg_trigger
-			WHERE tgrelid = to_regclass('offsetstore_positions') AND tgname = 'offsetstore_forget_epoch')
+// hasMigration looks at rights too, since those granted by column do not cover new ones.
+func (*postgres) hasMigration(m migration) string {
+	return m.fill(`SELECT count(*) = {count} AND EXISTS (SELECT FROM pg_trigger
+			WHERE tgrelid = to_regclass('offsetstore_positions') AND tgname = '{trigger}')
 		FROM pg_attribute
-		WHERE attrelid = to_regclass('offsetstore_positions') AND attname IN ('epoch_number', 'epoch_offset', 'epoch_writes')
+		WHERE attrelid = to_regclass('offsetstore_positions') AND attname IN ({names})
 			AND NOT EXISTS (SELECT FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE']) AS privilege
-				WHERE has_column_privilege(attrelid, 'next_offset', privilege) AND NOT has_column_privilege(attrelid, attnum, privilege))`
+				WHERE has_column_privilege(attrelid, 'next_offset', privilege) AND NOT has_column_privilege(attrelid, attnum, privilege))`)
 }
 
-func (d *postgres) addEpochs(ctx context.Context) error {
-	_, err := d.db.ExecContext(ctx, d.epochsSQL())
+func (d *postgres) migrate(ctx context.Context, m migration) error {
+	_, err := d.db.ExecContext(ctx, d.migrationSQL(m))
 	return err
 }
 
-// epochsSQL is one statement, so the table is never locked while the server waits for
+// migrationSQL is one statement, so the table is never locked while the server waits for
 // a client. Every other statement queues behind an ALTER TABLE that waits for its
 // lock, hence the short timeout. That lock also puts rivals in order.
-func (*postgres) epochsSQL() string {
-	return `DO $$ BEGIN
+func (*postgres) migrationSQL(m migration) string {
+	var add, reset []string
+	for _, c := range m.withCounter() {
+		add = append(add, fmt.Sprintf(`ADD COLUMN IF NOT EXISTS %s %s NOT NULL DEFAULT %s`, c.name, c.postgres, c.none))
+	}
+	for _, c := range m.columns {
+		reset = append(reset, fmt.Sprintf(`NEW.%s := %s;`, c.name, strings.ReplaceAll(c.none, `'`, `''`)))
+	}
+	return m.fill(`DO $$ BEGIN
 		SET LOCAL lock_timeout = '250ms';
-		ALTER TABLE offsetstore_positions
-			ADD COLUMN IF NOT EXISTS epoch_number integer NOT NULL DEFAULT 0,
-			ADD COLUMN IF NOT EXISTS epoch_offset bigint NOT NULL DEFAULT 0,
-			ADD COLUMN IF NOT EXISTS epoch_writes bigint NOT NULL DEFAULT 0;
-		CREATE OR REPLACE FUNCTION offsetstore_forget_epoch() RETURNS trigger LANGUAGE plpgsql
-			AS 'BEGIN NEW.epoch_number := 0; NEW.epoch_offset := 0; RETURN NEW; END';
-		CREATE TRIGGER offsetstore_forget_epoch BEFORE UPDATE OF next_offset, topic_id ON offsetstore_positions
-			FOR EACH ROW WHEN (OLD.epoch_offset <> 0 AND NEW.epoch_writes = OLD.epoch_writes)
-			EXECUTE PROCEDURE offsetstore_forget_epoch();
+		ALTER TABLE offsetstore_positions ` + strings.Join(add, ", ") + `;
+		CREATE OR REPLACE FUNCTION {trigger}() RETURNS trigger LANGUAGE plpgsql
+			AS 'BEGIN ` + strings.Join(reset, " ") + ` RETURN NEW; END';
+		CREATE TRIGGER {trigger} BEFORE UPDATE OF next_offset, topic_id ON offsetstore_positions
+			FOR EACH ROW WHEN ({isStale})
+			EXECUTE PROCEDURE {trigger}();
 	EXCEPTION WHEN duplicate_object THEN NULL;
-	END $$;`
+	END $$;`)
 }
 
 // array builds the text form of an array. Drivers differ on slices, but each

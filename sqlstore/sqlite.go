@@ -123,15 +123,17 @@ func setPragma(ctx context.Context, c connection, name string, value int64) (res
 	return func() { _ = set(old) }, set(value)
 }
 
-func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, epochs bool) (owned int, err error) {
+func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, has level) (owned int, err error) {
 	list, err := json.Marshal(batch)
 	if err != nil {
 		return 0, err
 	}
 	values := `$1, json_extract(value, '$.Topic'), json_extract(value, '$.Partition'), json_extract(value, '$.Offset'),
 		json_extract(value, '$.TopicID'), json_extract(value, '$.Metadata'), json_extract(value, '$.Token')`
-	if epochs {
-		values += `, json_extract(value, '$.Epoch.Number'), json_extract(value, '$.Epoch.Offset')`
+	for _, m := range migrations[:has] {
+		for _, c := range m.columns {
+			values += `, json_extract(value, '$.` + c.field + `')`
+		}
 	}
 	err = eachRow(ctx, tx, func(rows *sql.Rows) error {
 		var claimed bool
@@ -140,7 +142,7 @@ func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offs
 			owned++
 		}
 		return err
-	}, upsert(`SELECT `+values+` FROM json_each($2) WHERE TRUE`, epochs), group, string(list))
+	}, upsert(`SELECT `+values+` FROM json_each($2) WHERE TRUE`, has), group, string(list))
 	return owned, err
 }
 
@@ -171,30 +173,34 @@ func (*sqlite) createSchema() []string {
 	}
 }
 
-func (*sqlite) hasEpochs() string {
-	return `SELECT count(*) = 3 AND EXISTS (SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND name = 'offsetstore_forget_epoch')
-		FROM pragma_table_info('offsetstore_positions') WHERE name IN ('epoch_number', 'epoch_offset', 'epoch_writes')`
+func (*sqlite) hasMigration(m migration) string {
+	return m.fill(`SELECT count(*) = {count} AND EXISTS (SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND name = '{trigger}')
+		FROM pragma_table_info('offsetstore_positions') WHERE name IN ({names})`)
 }
 
-var sqliteMigration = []string{
-	`ALTER TABLE offsetstore_positions ADD COLUMN epoch_number INTEGER NOT NULL DEFAULT 0;`,
-	`ALTER TABLE offsetstore_positions ADD COLUMN epoch_offset INTEGER NOT NULL DEFAULT 0;`,
-	`ALTER TABLE offsetstore_positions ADD COLUMN epoch_writes INTEGER NOT NULL DEFAULT 0;`,
-	`CREATE TRIGGER IF NOT EXISTS offsetstore_forget_epoch AFTER UPDATE OF next_offset, topic_id ON offsetstore_positions
-	WHEN OLD.epoch_offset <> 0 AND NEW.epoch_writes = OLD.epoch_writes
+func sqliteStatements(m migration) (statements []string) {
+	for _, c := range m.withCounter() {
+		statements = append(statements, fmt.Sprintf(`ALTER TABLE offsetstore_positions ADD COLUMN %s %s NOT NULL DEFAULT %s;`, c.name, c.sqlite, c.none))
+	}
+	var reset []string
+	for _, c := range m.columns {
+		reset = append(reset, c.name+` = `+c.none)
+	}
+	return append(statements, m.fill(`CREATE TRIGGER IF NOT EXISTS {trigger} AFTER UPDATE OF next_offset, topic_id ON offsetstore_positions
+	WHEN {isStale}
 	BEGIN
-		UPDATE offsetstore_positions SET epoch_number = 0, epoch_offset = 0
+		UPDATE offsetstore_positions SET `+strings.Join(reset, ", ")+`
 		WHERE group_name = NEW.group_name AND topic = NEW.topic AND partition_id = NEW.partition_id;
-	END;`,
+	END;`))
 }
 
-func (d *sqlite) addEpochs(ctx context.Context) error {
+func (d *sqlite) migrate(ctx context.Context, m migration) error {
 	tx, end, err := d.begin(ctx, sql.LevelDefault)
 	if err != nil {
 		return err
 	}
 	defer end(nil)
-	for _, statement := range sqliteMigration {
+	for _, statement := range sqliteStatements(m) {
 		// SQLite has no ADD COLUMN IF NOT EXISTS.
 		if _, err := tx.ExecContext(ctx, statement); err != nil && !strings.Contains(err.Error(), "duplicate column name") {
 			return err
@@ -203,6 +209,6 @@ func (d *sqlite) addEpochs(ctx context.Context) error {
 	return tx.Commit()
 }
 
-func (*sqlite) epochsSQL() string {
-	return `BEGIN; ` + strings.Join(sqliteMigration, " ") + ` COMMIT;`
+func (*sqlite) migrationSQL(m migration) string {
+	return `BEGIN; ` + strings.Join(sqliteStatements(m), " ") + ` COMMIT;`
 }

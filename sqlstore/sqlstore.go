@@ -34,8 +34,8 @@ type Store struct {
 	dialect dialect
 	group   string
 	config
-	migration migration
-	closed    atomic.Bool
+	schema schemaState
+	closed atomic.Bool
 }
 
 var (
@@ -48,9 +48,9 @@ var (
 // if they are missing; otherwise it needs no right to create anything. It
 // refuses a schema that is newer than it knows.
 //
-// Unless the store is read-only, Open also adds what keeps [offsetstore.Epoch] to a
+// Unless the store is read-only, Open also adds what keeps epochs and progress to a
 // table that lacks it. If the role may not, or the table stays busy for 2 s, the store
-// works without epochs for now, and says so once through [log/slog.Default].
+// works without them for now, and says so once through [log/slog.Default].
 func Open(ctx context.Context, db *sql.DB, group string, opts ...Option) (*Store, error) {
 	s := &Store{db: db, group: group}
 	if err := s.open(ctx, opts); err != nil {
@@ -94,7 +94,7 @@ func (s *Store) Save(topic string, partition int32, offset int64) error {
 	return s.Commit(context.Background(), offsetstore.Position{Topic: topic, Partition: partition, Offset: offset})
 }
 
-// Get is [Store.Load] with the topic ID, the metadata and the epoch. It takes no
+// Get is [Store.Load] with all that is kept beside the offset. It takes no
 // row lock.
 func (s *Store) Get(ctx context.Context, topic string, partition int32) (stored *offsetstore.Position, err error) {
 	var columns string
@@ -106,7 +106,7 @@ func (s *Store) Get(ctx context.Context, topic string, partition int32) (stored 
 		err = retry(ctx, func() error {
 			return s.db.QueryRowContext(ctx, `SELECT `+columns+` FROM offsetstore_positions
 				WHERE group_name = $1 AND topic = $2 AND partition_id = $3`,
-				s.group, topic, partition).Scan(&r.offset, &r.topicID, &r.metadata, &r.epochNumber, &r.epochOffset)
+				s.group, topic, partition).Scan(&r.offset, &r.topicID, &r.metadata, &r.epochNumber, &r.epochOffset, &r.progress)
 		})
 		if err == nil || errors.Is(err, sql.ErrNoRows) {
 			stored, err = r.position(topic, partition)
@@ -132,7 +132,7 @@ func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err
 					partition int32
 					r         row
 				)
-				if err := rows.Scan(&topic, &partition, &r.offset, &r.topicID, &r.metadata, &r.epochNumber, &r.epochOffset); err != nil {
+				if err := rows.Scan(&topic, &partition, &r.offset, &r.topicID, &r.metadata, &r.epochNumber, &r.epochOffset, &r.progress); err != nil {
 					return err
 				}
 				if p, err := r.position(topic, partition); err != nil {
@@ -167,7 +167,7 @@ func (s *Store) Claim(ctx context.Context, topic string, partition int32) (store
 				(group_name, topic, partition_id, token, claimed) VALUES ($1, $2, $3, 1, TRUE)
 				ON CONFLICT (group_name, topic, partition_id) DO UPDATE SET token = p.token + 1, claimed = TRUE
 				RETURNING token, `+columns,
-				s.group, topic, partition).Scan(&token, &r.offset, &r.topicID, &r.metadata, &r.epochNumber, &r.epochOffset)
+				s.group, topic, partition).Scan(&token, &r.offset, &r.topicID, &r.metadata, &r.epochNumber, &r.epochOffset, &r.progress)
 			if err == nil {
 				stored, err = r.position(topic, partition)
 			}
@@ -220,20 +220,21 @@ func (s *Store) canWrite(ctx context.Context) error {
 
 // row is the stored value of a partition.
 type row struct {
-	offset                   sql.NullInt64
-	topicID, metadata        string
-	epochNumber, epochOffset int64
+	offset                      sql.NullInt64
+	topicID, metadata, progress string
+	epochNumber, epochOffset    int64
 }
 
 func (r row) position(topic string, partition int32) (*offsetstore.Position, error) {
 	if !r.offset.Valid {
 		return nil, nil
 	}
-	if err := cmp.Or(valid.Key(topic, partition), valid.Value(r.offset.Int64, r.topicID, r.metadata)); err != nil {
+	if err := cmp.Or(valid.Key(topic, partition), valid.Value(r.offset.Int64, r.topicID, r.metadata), valid.Progress(r.progress)); err != nil {
 		// Not wrapped: ErrInvalid would blame the caller's arguments.
 		return nil, fmt.Errorf("%w: %s; correct the row in offsetstore_positions", offsetstore.ErrCorrupt, err.Error())
 	}
 	p := &offsetstore.Position{Topic: topic, Partition: partition, Offset: r.offset.Int64, TopicID: r.topicID, Metadata: r.metadata}
+	p.Progress = core.ProgressAt(p.Offset, offsetstore.Progress{Offset: p.Offset, Data: r.progress})
 	if number := int32(r.epochNumber); int64(number) == r.epochNumber { // SQLite's column holds 64 bits
 		p.Epoch = core.EpochAt(p.Offset, offsetstore.Epoch{Number: number, Offset: r.epochOffset})
 	}

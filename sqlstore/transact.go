@@ -33,8 +33,7 @@ import (
 // 10 s, even if ctx has ended. It returns nil only if the transaction is known
 // to have committed. After an error, claim again and resume from the store.
 func (s *Store) Transact(ctx context.Context, from int64, to offsetstore.Position, fn func(*sql.Tx) error) error {
-	err := cmp.Or(s.canWrite(ctx), valid.Key(to.Topic, to.Partition),
-		valid.Value(from, "", ""), valid.Value(to.Offset, to.TopicID, to.Metadata))
+	err := cmp.Or(s.canWrite(ctx), valid.Value(from, "", ""), to.Validate())
 	if err != nil {
 		return saveError(to, err)
 	}
@@ -103,20 +102,19 @@ func (s *Store) advance(ctx context.Context, tx *sql.Tx, from int64, to offsetst
 
 // move updates the row, if the claim holds and the offset is from.
 func (s *Store) move(ctx context.Context, tx *sql.Tx, from int64, to offsetstore.Position, mark int64) (sql.Result, error) {
-	if !s.migration.done.Load() {
-		return tx.ExecContext(ctx, `UPDATE offsetstore_positions
-			SET next_offset = $1, topic_id = $2, metadata = $3, last_tx = $4
-			WHERE group_name = $5 AND topic = $6 AND partition_id = $7
-				AND claimed AND token = $8 AND next_offset = $9`,
-			to.Offset, to.TopicID, to.Metadata, mark, s.group, to.Topic, to.Partition, to.Token, from)
+	has, epoch := s.schema.level(), core.EpochAt(to.Offset, to.Epoch)
+	set := `next_offset = $1, topic_id = $2, metadata = $3, last_tx = $4`
+	args := []any{to.Offset, to.TopicID, to.Metadata, mark}
+	if has >= withEpochs {
+		set, args = set+`, epoch_number = $5, epoch_offset = $6, epoch_writes = epoch_writes + 1`, append(args, epoch.Number, epoch.Offset)
 	}
-	epoch := core.EpochAt(to.Offset, to.Epoch)
-	return tx.ExecContext(ctx, `UPDATE offsetstore_positions
-		SET next_offset = $1, topic_id = $2, metadata = $3, last_tx = $4,
-			epoch_number = $5, epoch_offset = $6, epoch_writes = epoch_writes + 1
-		WHERE group_name = $7 AND topic = $8 AND partition_id = $9
-			AND claimed AND token = $10 AND next_offset = $11`,
-		to.Offset, to.TopicID, to.Metadata, mark, epoch.Number, epoch.Offset, s.group, to.Topic, to.Partition, to.Token, from)
+	if has >= withProgress {
+		set, args = set+`, progress = $7, progress_writes = progress_writes + 1`, append(args, core.ProgressAt(to.Offset, to.Progress).Data)
+	}
+	n := len(args)
+	return tx.ExecContext(ctx, fmt.Sprintf(`UPDATE offsetstore_positions SET %s
+		WHERE group_name = $%d AND topic = $%d AND partition_id = $%d AND claimed AND token = $%d AND next_offset = $%d`, set, n+1, n+2, n+3, n+4, n+5),
+		append(args, s.group, to.Topic, to.Partition, to.Token, from)...)
 }
 
 // settle returns nil if the transaction that wrote mark has committed, although

@@ -193,6 +193,18 @@ func (f *fake) write(p offsetstore.Position) error {
 		if old != nil {
 			p.Epoch = cmp.Or(p.Epoch, old.Epoch)
 		}
+	case "drops-progress":
+		p.Progress = offsetstore.Progress{}
+	case "cuts-progress":
+		p.Progress.Data = p.Progress.Data[:min(4096, len(p.Progress.Data))]
+	case "keeps-only-progress-data":
+		if p.Progress.Data != "" {
+			p.Progress.Offset = p.Offset
+		}
+	case "keeps-old-progress":
+		if old != nil {
+			p.Progress = cmp.Or(p.Progress, old.Progress)
+		}
 	case "keeps-old-metadata":
 		if old != nil {
 			p.Metadata = cmp.Or(p.Metadata, old.Metadata)

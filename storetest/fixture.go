@@ -252,6 +252,6 @@ func show(p *position) string {
 	if p == nil {
 		return "nil"
 	}
-	return fmt.Sprintf("{%.40q partition %d offset %d, topic ID %.40q (%d bytes), metadata %.40q (%d bytes), token %d, epoch %+v}",
-		p.Topic, p.Partition, p.Offset, p.TopicID, len(p.TopicID), p.Metadata, len(p.Metadata), p.Token, p.Epoch)
+	return fmt.Sprintf("{%.40q partition %d offset %d, topic ID %.40q (%d bytes), metadata %.40q (%d bytes), token %d, epoch %+v, progress %.40q@%d (%d bytes)}",
+		p.Topic, p.Partition, p.Offset, p.TopicID, len(p.TopicID), p.Metadata, len(p.Metadata), p.Token, p.Epoch, p.Progress.Data, p.Progress.Offset, len(p.Progress.Data))
 }

@@ -7,8 +7,8 @@
 // refuse other keys that its storage cannot hold, such as "Orders" beside
 // "orders", but must never mix them up.
 //
-// A store need not keep Position.Epoch. One that does must return it as it was
-// written, from every kind of read, and never for another offset or a later write.
+// A store need not keep Position.Epoch or Progress. One that does must return it as it
+// was written, from every kind of read, and never for another offset or a later write.
 //
 // The checks cannot cut the power, so they do not show that a save is flushed
 // to the disk.
@@ -70,6 +70,9 @@ func Run(t *testing.T, open func(dir string) (offsetstore.OffsetStore, error), o
 		{"EpochIsKeptWholeOrNotAtAll", epochIsKeptWholeOrNotAtAll},
 		{"EpochThatDoesNotCountIsDropped", epochThatDoesNotCountIsDropped},
 		{"WriteWithoutEpochClearsIt", writeWithoutEpochClearsIt},
+		{"ProgressIsKeptWholeOrNotAtAll", progressIsKeptWholeOrNotAtAll},
+		{"ProgressNeverMovesToAnotherOffset", progressNeverMovesToAnotherOffset},
+		{"WriteWithoutProgressClearsIt", writeWithoutProgressClearsIt},
 		{"LastInBatchWins", lastInBatchWins},
 		{"InvalidWritesNothing", invalidWritesNothing},
 		{"PositionsAreCopies", positionsAreCopies},

@@ -47,15 +47,17 @@ func TestNoTopicIDExcusesTopicID(t *testing.T) {
 
 func TestStoreNeedNotKeepEpochs(t *testing.T) { storetest.Run(t, fakes("claimer", "drops-epoch")) }
 
-// Run would let these stores keep no epoch, or return one that does not count.
-func TestOurStoresKeepOnlyTheEpochThatCounts(t *testing.T) {
+func TestStoreNeedNotKeepProgress(t *testing.T) { storetest.Run(t, fakes("claimer", "drops-progress")) }
+
+// Run would let these stores keep no epoch or progress, or return one that does not count.
+func TestOurStoresKeepOnlyTheEpochAndProgressThatCount(t *testing.T) {
 	files, err := offsetstore.NewFileStore(t.TempDir())
 	require.NoError(t, err)
 	log, err := journal.Open(t.TempDir())
 	require.NoError(t, err)
 	for _, s := range []offsetstore.Store{offsetstore.NewMemoryStore(), files, log} {
-		kept := offsetstore.Position{Topic: "orders", Offset: 40, Epoch: offsetstore.Epoch{Number: 3, Offset: 40}}
-		require.NoError(t, s.Commit(t.Context(), kept, offsetstore.Position{Topic: "orders", Partition: 1, Offset: 41, Epoch: kept.Epoch}))
+		kept := offsetstore.Position{Topic: "orders", Offset: 40, Epoch: offsetstore.Epoch{Number: 3, Offset: 40}, Progress: offsetstore.Progress{Offset: 40, Data: "AAAA"}}
+		require.NoError(t, s.Commit(t.Context(), kept, offsetstore.Position{Topic: "orders", Partition: 1, Offset: 41, Epoch: kept.Epoch, Progress: kept.Progress}))
 		got, err := s.List(t.Context())
 		require.NoError(t, err)
 		assert.Equal(t, []offsetstore.Position{kept, {Topic: "orders", Partition: 1, Offset: 41}}, got, "%T", s)
@@ -85,6 +87,9 @@ func TestBrokenStoresFail(t *testing.T) {
 		{"store", "keeps-only-epoch-number", "EpochThatDoesNotCountIsDropped"},
 		{"store", "keeps-old-epoch", "WriteWithoutEpochClearsIt"},
 		{"claimer", "claim-drops-epoch", "EpochIsKeptWholeOrNotAtAll"},
+		{"store", "cuts-progress", "ProgressIsKeptWholeOrNotAtAll"},
+		{"store", "keeps-only-progress-data", "ProgressNeverMovesToAnotherOffset"},
+		{"store", "keeps-old-progress", "WriteWithoutProgressClearsIt"},
 		{"store", "first-wins", "LastInBatchWins"},
 		{"store", "no-validation", "InvalidWritesNothing"},
 		{"store", "validates-late", "InvalidWritesNothing"},

@@ -36,7 +36,7 @@ Lag counts only offsets that are still in the log.`,
 	interval := flags.Duration("interval", 2*time.Second, "the time between updates of --watch")
 	flags.BoolVar(&d.Missing, "missing", false, "also the partitions with nothing stored, of the topics that are stored or named")
 	flags.BoolVar(&d.Age, "age", false, "add how old each partition's oldest unread record is")
-	flags.BoolVar(&d.Verbose, "verbose", false, "add the leader epoch to the table, or each member's partitions")
+	flags.BoolVar(&d.Verbose, "verbose", false, "add the leader epoch and the records finished ahead to the table, or each member's partitions")
 	members := flags.Bool("members", false, "show the group's members in Kafka, and no positions")
 	state := flags.Bool("state", false, "show the group's state in Kafka, and no positions")
 	flags.BoolVar(&d.KafkaColumns, kafkaColumnsFlag, false, "")

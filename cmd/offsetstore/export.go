@@ -16,7 +16,7 @@ func exportCommand(a *app) *cobra.Command {
 		Use:   "export",
 		Short: "Print the positions, for import or for Kafka's tool",
 		Long: `Print the positions. CSV is what kafka-consumer-groups.sh --from-file reads. JSON also keeps
-topic IDs, metadata and leader epochs. If a position is damaged, nothing is printed.`,
+topic IDs, metadata, leader epochs and progress. If a position is damaged, nothing is printed.`,
 		Example: "  offsetstore --store ./offsets export --format json > backup.json",
 		Args:    cobra.NoArgs,
 	}
@@ -32,6 +32,8 @@ topic IDs, metadata and leader epochs. If a position is damaged, nothing is prin
 		switch {
 		case *format == "json":
 			return posfile.WriteJSON(a.Console.Out, positions)
+		case slices.ContainsFunc(positions, func(p offsetstore.Position) bool { return p.Progress.Data != "" }):
+			a.Console.Say("CSV has only the offsets, so records that are finished ahead of them would come again; --format json keeps all.")
 		case slices.ContainsFunc(positions, func(p offsetstore.Position) bool { return p.TopicID != "" || p.Metadata != "" }):
 			a.Console.Say("CSV leaves out topic IDs and metadata; --format json keeps them.")
 		case slices.ContainsFunc(positions, func(p offsetstore.Position) bool { return p.Epoch != offsetstore.Epoch{} }):

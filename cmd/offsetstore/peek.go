@@ -16,7 +16,7 @@ func peekCommand(a *app) *cobra.Command {
 		Use:   "peek --topic TOPIC[:P,...]",
 		Short: "Show the record at each position, and move nothing",
 		Long: `Show the record that the consumer reads next in each partition. It writes nothing, joins no
-group, and works beside a running consumer. Records of aborted transactions are left out.
+group, and works beside a running consumer. Records that are finished or were aborted are left out.
 
 The table spells out control characters and binary bytes, and shortens what is long. JSON has
 all of a record, in base64 where it is not UTF-8.`,

@@ -28,7 +28,7 @@ The spelling of kafka-consumer-groups.sh works too: --list, --describe,
 
 Exit codes: 0 done, 1 failed, 2 wrong usage, 3 get found nothing.`,
 		Example: `  offsetstore --store ./offsets describe --bootstrap-server localhost:9092
-  offsetstore --store ./offsets reset --topic orders:3 --to-offset 21 --execute
+  offsetstore --store ./offsets skip --topic orders:3 --offset 20 --execute
   offsetstore --bootstrap-server localhost:9092 --group billing --topic orders --reset-offsets --to-earliest --execute`,
 		Version:       versionString(),
 		SilenceErrors: true,
@@ -44,7 +44,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 get found nothing.`,
 	cli.AddTimeout(root, &a.Timeout)
 	for _, command := range []func(*app) *cobra.Command{
 		checkCommand, consumeCommand, copyCommand, deleteCommand, describeCommand, exportCommand, getCommand, groupsCommand, historyCommand,
-		importCommand, peekCommand, pruneCommand, repairCommand, resetCommand, setCommand, undoCommand, verifyCommand,
+		importCommand, peekCommand, pruneCommand, repairCommand, resetCommand, setCommand, skipCommand, undoCommand, verifyCommand,
 	} {
 		root.AddCommand(command(a))
 	}

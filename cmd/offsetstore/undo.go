@@ -12,9 +12,9 @@ import (
 func undoCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "undo",
-		Short: "Take back the last set, reset, import, copy, delete or prune",
-		Long: `Put back the positions that the last change replaced, with their topic IDs, epochs and
-metadata. It changes nothing without --execute. Run it again for the change before.
+		Short: "Take back the last set, reset, skip, import, copy, delete or prune",
+		Long: `Put back the positions that the last change replaced, with their topic IDs, epochs, progress
+and metadata. It changes nothing without --execute. Run it again for the change before.
 
 --execute needs --force if a consumer has moved one of those positions on since, or if any
 position has changed and the history does not say how.`,

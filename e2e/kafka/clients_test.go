@@ -45,13 +45,14 @@ type config struct {
 	NewProtocol    bool          // the broker assigns the partitions (KIP-848)
 	InstanceID     string
 
-	TopicPattern *regexp.Regexp
-	BatchSize    int
-	BatchWait    time.Duration
-	Retry        func(try int, err error) (wait time.Duration, again bool)
-	OnFailure    failureHandler
-	StopAtEnd    bool
-	DrainTimeout time.Duration
+	TopicPattern  *regexp.Regexp
+	BatchSize     int
+	BatchWait     time.Duration
+	StableBatches bool
+	Retry         func(try int, err error) (wait time.Duration, again bool)
+	OnFailure     failureHandler
+	StopAtEnd     bool
+	DrainTimeout  time.Duration
 
 	TLS   *tls.Config
 	Login login
@@ -183,7 +184,7 @@ func franzConfig(cfg config) franzstore.Config {
 	return franzstore.Config{
 		Topics: cfg.Topics, Client: opts, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
-		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
+		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, StableBatches: cfg.StableBatches, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
 		Retry: cfg.Retry, OnFailure: onFailureOf(cfg, franzRecord),
 	}
 }

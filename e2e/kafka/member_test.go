@@ -5,14 +5,17 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"encoding/json"
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"regexp"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
-
+	"github.com/offsetstore/offsetstore/franzstore"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
@@ -29,6 +32,7 @@ type memberSettings struct {
 	Client, Broker, DSN    string
 	Topic, Group           string
 	ExactlyOnce, Unguarded bool
+	Archive                string // a directory, for stable batches
 	Number                 byte
 }
 
@@ -67,6 +71,16 @@ func memberProcess(args []string) error {
 		_, err := os.Stdout.Write(out)
 		return err
 	}
+	if m.Archive != "" {
+		cfg.StableBatches, cfg.BatchSize, cfg.InstanceID = true, 20+rand.IntN(60), fmt.Sprint("member-", m.Number)
+		return c.consumeBatch(ctx, store, cfg, func(ctx context.Context, batch []record) error {
+			if err := writeBatch(m.Archive, franzstore.BatchID(ctx), batch); err != nil {
+				return err
+			}
+			defer time.Sleep(20 * time.Millisecond) // so most kills come between a file and its commit
+			return report(batch...)
+		})
+	}
 	if !m.ExactlyOnce {
 		return c.consume(ctx, store, cfg, func(_ context.Context, r record) error {
 			if r.Offset%32 == 0 {
@@ -87,6 +101,18 @@ func memberProcess(args []string) error {
 		_, err := tx.ExecContext(ctx, `INSERT INTO results SELECT $1, unnest($2::bigint[])`, batch[0].Partition, offsets)
 		return err
 	})
+}
+
+func writeBatch(dir, name string, batch []record) error {
+	var lines []byte
+	for _, r := range batch {
+		lines = fmt.Appendf(lines, "%d/%d\n", r.Partition, r.Offset)
+	}
+	temporary := filepath.Join(dir, fmt.Sprint(os.Getpid(), ".tmp"))
+	if err := os.WriteFile(temporary, lines, 0o666); err != nil {
+		return err
+	}
+	return os.Rename(temporary, filepath.Join(dir, name+".txt"))
 }
 
 func openPostgres(dsn string, unguarded bool) (*sql.DB, error) {

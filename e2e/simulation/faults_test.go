@@ -29,7 +29,7 @@ func (w *world) step() {
 	}
 	events := []func(){
 		w.failStore, w.failStore, w.failRequests, w.failRequests, w.refuseRequests, w.cutOff, w.cluster.moveLeaders,
-		w.kill, w.stop, w.stop, w.transact, w.changeTopics, w.operate,
+		w.kill, w.stop, w.stop, w.transact, w.changeTopics, w.operate, w.skip,
 	}
 	events[w.rng.IntN(len(events))]()
 }
@@ -121,6 +121,7 @@ func (w *world) operate() {
 		log := pick(w.rng, logs...)
 		to := w.rng.Int64N(w.cluster.stableEnd(log) + 1)
 		if _, found := w.store.position(log); found {
+			w.moved[log] = true
 			w.store.set(log, to)
 		}
 	}

@@ -29,6 +29,7 @@ type member struct {
 	name    string
 	monitor checkpoint.Monitor
 	dead    atomic.Bool
+	conn    *connection
 
 	ctx, gone     context.Context // it is told to stop; it has returned or died
 	cancel, leave context.CancelFunc
@@ -45,6 +46,7 @@ func (m *member) run() {
 	defer m.leave()
 	defer m.cancel()
 	conn := &connection{shared: m.w.store, member: m.name, dead: &m.dead, db: sql.OpenDB(noDatabase{})}
+	m.conn = conn
 	defer conn.db.Close()
 	if err := m.consume(conn); err != nil && !m.dead.Load() {
 		m.judge(err)
@@ -90,7 +92,7 @@ func (m *member) config() franzstore.Config {
 	p := m.w.plan
 	cfg := franzstore.Config{
 		Topics: []string{firstTopic}, Group: p.Group, SingleMember: p.Group != "" && !p.Fences, Mirror: p.Mirror,
-		Workers: p.Workers, BatchSize: p.BatchSize, BatchWait: p.BatchWait, DrainTimeout: p.Drain,
+		Workers: p.Workers, BatchSize: p.BatchSize, BatchWait: p.BatchWait, DrainTimeout: p.Drain, BatchBytes: p.BatchBytes, StableBatches: p.Stable,
 		Client: []kgo.Opt{kgo.SeedBrokers(m.w.cluster.ListenAddrs()...), kgo.Dialer(m.dial), kgo.DisableClientMetrics()},
 		Checkpoint: checkpoint.Config{
 			Interval: p.Interval, Records: p.Records, MaxInFlight: p.MaxInFlight, AtMostOnce: p.Semantics == oracle.AtMostOnce,
@@ -99,6 +101,9 @@ func (m *member) config() franzstore.Config {
 	}
 	if p.Pattern {
 		cfg.Topics, cfg.TopicPattern = nil, regexp.MustCompile("^"+firstTopic)
+	}
+	if p.OwnKey { // some keys share an order, so each still keeps its own
+		cfg.Key = func(r *kgo.Record) []byte { return []byte{r.Key[len(r.Key)-1] % 3} }
 	}
 	if p.Latest {
 		cfg.Checkpoint.OnMissing = checkpoint.Latest
@@ -155,6 +160,7 @@ func (m *member) handle(ctx context.Context, records ...*kgo.Record) error {
 	err := m.try(ctx, records)
 	if err == nil {
 		m.add(m.events(oracle.Handled, records)...)
+		m.archive(franzstore.BatchID(ctx), records)
 	}
 	return err
 }
@@ -162,6 +168,7 @@ func (m *member) handle(ctx context.Context, records ...*kgo.Record) error {
 // try takes its time, and fails in the ways that the plan has a cure for.
 func (m *member) try(ctx context.Context, records []*kgo.Record) (err error) {
 	m.w.tries.Add(1)
+	m.checkUnfinished(records)
 	select {
 	case <-time.After(rand.N(m.w.Slowest)):
 	case <-ctx.Done():

@@ -24,15 +24,17 @@ type plan struct {
 	Mode      string
 	Semantics oracle.Semantics
 
-	Brokers, Members int
-	Partitions       int32
-	Group, Mirror    string
-	Protocol         string
-	Pattern          bool
-	Fences, HasPages bool // what the store can do
+	Brokers, Members                int
+	Partitions                      int32
+	Group, Mirror                   string
+	Protocol                        string
+	Pattern                         bool
+	Fences, HasPages, KeepsProgress bool // what the store can do
 
 	Workers, BatchSize, MaxInFlight, Records int
 	BatchWait, Interval, Drain               time.Duration
+	BatchBytes                               int
+	Stable, OwnKey                           bool
 	Retry, DeadLetters                       bool
 	Slowest                                  time.Duration // of the handler's calls
 
@@ -69,6 +71,8 @@ func drawPlan(rng *rand.Rand) plan {
 	if p.Mode != ownLoop {
 		p.Mirror = pick(rng, "", "", "billing", "dashboard")
 	}
+	p.KeepsProgress, p.BatchBytes, p.OwnKey = !oneIn(4), pick(rng, 0, 0, 100), oneIn(3)
+	p.Stable = p.Mode == byBatch && p.Semantics == oracle.AtLeastOnce && p.KeepsProgress && !oneIn(3)
 	p.TakeOver = p.kafkaGroup() != "" && oneIn(3)
 	return p
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -51,14 +52,17 @@ type world struct {
 	cluster  *cluster
 	store    *store
 	slots    []*slot
-	tries    atomic.Int64 // calls of any handler
-	requests atomic.Int64 // of any member
+	files    sync.Map            // the []oracle.Event of each stable batch, by its name
+	moved    map[oracle.Log]bool // by an operator
+	tries    atomic.Int64        // calls of any handler
+	requests atomic.Int64        // of any member
 }
 
 func simulate(t *testing.T, seed uint64, history *oracle.History) {
-	w := &world{T: t, rng: rand.New(rand.NewPCG(seed, 0)), history: history}
+	w := &world{T: t, rng: rand.New(rand.NewPCG(seed, 0)), history: history, moved: map[oracle.Log]bool{}}
 	w.plan = drawPlan(w.rng)
 	w.store = newStore(w.history)
+	w.store.keepsProgress = w.KeepsProgress
 	w.cluster = newCluster(t, w.history, w.Brokers)
 	defer w.cluster.close()
 	defer func() {
@@ -77,6 +81,7 @@ func simulate(t *testing.T, seed uint64, history *oracle.History) {
 		time.Sleep(time.Duration(w.rng.Int64N(int64(2 * time.Second))))
 	}
 	w.recover()
+	w.checkArchive()
 }
 
 // prepare fills the first topic, and says where its partitions must start.

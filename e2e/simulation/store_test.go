@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/e2e/internal/oracle"
 )
 
@@ -22,7 +23,8 @@ var errStore = errors.New("the store is down")
 
 // store is a database that all members share. It tells the history of each write as it lands.
 type store struct {
-	history *oracle.History
+	history       *oracle.History
+	keepsProgress bool
 
 	mu        sync.Mutex
 	positions map[partition]offsetstore.Position
@@ -80,9 +82,16 @@ func (s *store) set(log oracle.Log, offset int64) {
 }
 
 func (s *store) put(kind oracle.Kind, by string, p offsetstore.Position) {
-	p.Token = 0
+	if p.Token = 0; !s.keepsProgress {
+		p.Progress = offsetstore.Progress{}
+	}
 	s.positions[partition{p.Topic, p.Partition}] = p
-	s.history.Add(oracle.Event{Kind: kind, Member: by, Log: oracle.Log{Topic: p.Topic, TopicID: p.TopicID, Partition: p.Partition}, Offset: p.Offset})
+	log := oracle.Log{Topic: p.Topic, TopicID: p.TopicID, Partition: p.Partition}
+	s.history.Add(oracle.Event{Kind: kind, Member: by, Log: log, Offset: p.Offset})
+	finished, _ := checkpoint.FinishedAhead(p) // damage would end the next member
+	for _, r := range finished {
+		s.history.Add(oracle.Event{Kind: oracle.StoredAhead, Member: by, Log: log, Offset: r.First, Next: r.Next})
+	}
 }
 
 // connection is one member's way to the store. It has every method, and [connection.as]
@@ -94,6 +103,7 @@ type connection struct {
 	dead              *atomic.Bool
 	db                *sql.DB
 	effects           sync.Map // of each *sql.Tx, as []oracle.Event
+	claimed           sync.Map // the *offsetstore.Position that each partition had at its last claim
 }
 
 func (c *connection) as(p plan) offsetstore.Store {
@@ -166,6 +176,7 @@ func (c *connection) Claim(_ context.Context, topic string, number int32) (store
 	err = c.call("Claim", func(s *store) error {
 		s.tokens[key]++
 		stored, token = s.get(key), s.tokens[key]
+		c.claimed.Store(key, stored)
 		s.history.Add(oracle.Event{Kind: oracle.Remark, Member: c.member + " claims", Log: oracle.Log{Topic: topic, Partition: number}, Offset: token})
 		return nil
 	})

@@ -44,7 +44,7 @@ func (d database) startOperator(program string) (run func(line string) string) {
 	}
 }
 
-func TestReleasedMemberLeavesTheEpochUnknownAndCanBeRolledBackTo(t *testing.T) {
+func TestReleasedMemberVoidsEpochAndProgressAndCanBeRolledBackTo(t *testing.T) {
 	testenv.Long(t)
 	program := buildReleasedOperator(t)
 	onEach(t, func(t *testing.T, d database) {
@@ -65,16 +65,17 @@ func TestReleasedMemberLeavesTheEpochUnknownAndCanBeRolledBackTo(t *testing.T) {
 			"commit 40 another-topic-id",
 			"transact 40 another-topic-id",
 		} {
-			require.NoError(t, m.Commit(t.Context(), inEpoch(3, at(0, 40, 0))))
+			require.NoError(t, m.Commit(t.Context(), withProgress(inEpoch(3, at(0, 40, 0)))))
 			require.Equal(t, "40", released("claim"))
-			require.Equal(t, []position{inEpoch(3, at(0, 40, 0))}, m.list(), "a claim moves nothing")
+			require.Equal(t, []position{withProgress(inEpoch(3, at(0, 40, 0)))}, m.list(), "a claim moves nothing")
 			for line := range strings.SplitSeq(lines, ", ") {
 				require.Regexp(t, `^(\d+|none)$`, released(line))
 			}
 			assert.Zero(t, m.list()[0].Epoch, lines)
+			assert.Zero(t, m.list()[0].Progress, lines)
 		}
 
-		require.NoError(t, m.Commit(t.Context(), inEpoch(3, at(0, 50, 0))))
+		require.NoError(t, m.Commit(t.Context(), withProgress(inEpoch(3, at(0, 50, 0)))))
 		rolledBack := d.startOperator(program)
 		assert.Equal(t, "50", rolledBack("claim"))
 		assert.Equal(t, "60", rolledBack("transact 60"))

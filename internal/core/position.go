@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// Position has the fields of offsetstore.Position. E is offsetstore.Epoch.
-type Position[E any] = struct {
+// Position has the fields of offsetstore.Position. E and G are its Epoch and Progress.
+type Position[E ~Epoch, G ~Progress] = struct {
 	Topic     string
 	Partition int32
 	Offset    int64
@@ -15,6 +15,7 @@ type Position[E any] = struct {
 	Metadata  string
 	Token     int64
 	Epoch     E
+	Progress  G
 }
 
 // Epoch has the fields of offsetstore.Epoch.
@@ -31,15 +32,29 @@ func EpochAt[E ~Epoch](offset int64, epoch E) E {
 	return epoch
 }
 
+// Progress has the fields of offsetstore.Progress.
+type Progress = struct {
+	Offset int64
+	Data   string
+}
+
+// ProgressAt returns progress if it counts for a position at offset, and otherwise none.
+func ProgressAt[G ~Progress](offset int64, progress G) G {
+	if g := Progress(progress); g.Offset != offset || g.Data == "" {
+		return G{}
+	}
+	return progress
+}
+
 // LastWins returns the batch with only the last entry of each partition.
-func LastWins[P ~Position[E], E any](batch []P) []P {
+func LastWins[P ~Position[E, G], E ~Epoch, G ~Progress](batch []P) []P {
 	if len(batch) < 2 {
 		return batch
 	}
 	index := make(map[Key]int, len(batch))
 	out := make([]P, 0, len(batch))
 	for _, p := range batch {
-		k := Key{Position[E](p).Topic, Position[E](p).Partition}
+		k := Key{Position[E, G](p).Topic, Position[E, G](p).Partition}
 		if i, seen := index[k]; seen {
 			out[i] = p
 			continue
@@ -51,11 +66,11 @@ func LastWins[P ~Position[E], E any](batch []P) []P {
 }
 
 // Sort puts positions in the order of List: by topic, then partition number.
-func Sort[P ~Position[E], E any](positions []P) {
+func Sort[P ~Position[E, G], E ~Epoch, G ~Progress](positions []P) {
 	slices.SortFunc(positions, func(a, b P) int {
-		if byTopic := strings.Compare(Position[E](a).Topic, Position[E](b).Topic); byTopic != 0 {
+		if byTopic := strings.Compare(Position[E, G](a).Topic, Position[E, G](b).Topic); byTopic != 0 {
 			return byTopic
 		}
-		return cmp.Compare(Position[E](a).Partition, Position[E](b).Partition)
+		return cmp.Compare(Position[E, G](a).Partition, Position[E, G](b).Partition)
 	})
 }

@@ -27,6 +27,7 @@ const (
 	keyTopicID  = "topic-id"
 	keyMetadata = "metadata"
 	keyEpoch    = "epoch-at-offset"
+	keyProgress = "progress-at-offset"
 )
 
 // Value is what one file holds.
@@ -35,6 +36,7 @@ type Value struct {
 	TopicID  string
 	Metadata string
 	Epoch    core.Epoch
+	Progress core.Progress
 }
 
 // Name returns the name of a partition's file.
@@ -55,7 +57,7 @@ func IsTemp(name string) bool {
 	return ok && target != name && name[0] == '.'
 }
 
-// Encode returns the text for v, without an epoch that does not count.
+// Encode returns the text for v, without an epoch or progress that does not count.
 func Encode(v Value) []byte {
 	data := append(strconv.AppendInt(nil, v.Offset, 10), '\n')
 	data = appendField(data, keyTopicID, v.TopicID)
@@ -63,6 +65,9 @@ func Encode(v Value) []byte {
 	if epoch := core.EpochAt(v.Offset, v.Epoch); epoch != (core.Epoch{}) {
 		// In quotes like the others, so that a line which is cut short shows.
 		data = appendField(data, keyEpoch, fmt.Sprintf("%d@%d", epoch.Number, epoch.Offset))
+	}
+	if progress := core.ProgressAt(v.Offset, v.Progress); progress.Data != "" {
+		data = appendField(data, keyProgress, fmt.Sprintf("%s@%d", progress.Data, progress.Offset))
 	}
 	return data
 }
@@ -109,7 +114,7 @@ func Decode(data []byte) (Value, error) {
 		// Not wrapped: the file is at fault, not the caller's argument.
 		return Value{}, errors.New(strings.TrimPrefix(err.Error(), core.ErrInvalid.Error()+": "))
 	}
-	v.Epoch = core.EpochAt(v.Offset, v.Epoch)
+	v.Epoch, v.Progress = core.EpochAt(v.Offset, v.Epoch), core.ProgressAt(v.Offset, v.Progress)
 	return v, nil
 }
 
@@ -171,7 +176,7 @@ func (v *Value) parseField(line string, seen map[string]bool) error {
 	if !found || !isKey(key) {
 		return fmt.Errorf("%.40q follows the offset and is not key=value", line)
 	}
-	if key != keyTopicID && key != keyMetadata && key != keyEpoch {
+	if !slices.Contains([]string{keyTopicID, keyMetadata, keyEpoch, keyProgress}, key) {
 		return nil // a later version's
 	}
 	if seen[key] {
@@ -189,6 +194,8 @@ func (v *Value) parseField(line string, seen map[string]bool) error {
 		v.Metadata = text
 	case keyEpoch:
 		return v.parseEpoch(text)
+	case keyProgress:
+		return v.parseProgress(text)
 	}
 	return nil
 }
@@ -203,6 +210,16 @@ func (v *Value) parseEpoch(text string) error {
 		return fmt.Errorf(`%s is %.40q, not an epoch and its offset such as "7@42" (without this line the epoch is unknown)`, keyEpoch, text)
 	}
 	v.Epoch = core.Epoch{Number: int32(number), Offset: offset}
+	return nil
+}
+
+func (v *Value) parseProgress(text string) error {
+	data, offsetText, _ := strings.Cut(text, "@")
+	offset, err := strconv.ParseInt(offsetText, 10, 64)
+	if err != nil || valid.Progress(data) != nil {
+		return fmt.Errorf("%s is %.40q, not base64 and its offset (without this line the finished records from the offset on come again)", keyProgress, text)
+	}
+	v.Progress = core.Progress{Offset: offset, Data: data}
 	return nil
 }
 

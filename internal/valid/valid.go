@@ -14,6 +14,9 @@ const (
 	maxTopic    = 249
 	maxTopicID  = 128
 	maxMetadata = 4096
+
+	// MaxProgress is the most characters of a position's progress.
+	MaxProgress = 32 << 10
 )
 
 // Topic checks a topic name against Kafka's rule, which also makes it safe as
@@ -52,6 +55,14 @@ func Value(offset int64, topicID, metadata string) error {
 		return err
 	}
 	return text("metadata", metadata, maxMetadata)
+}
+
+// Progress checks the form of a position's progress, and not its content.
+func Progress(data string) error {
+	if strings.Trim(data, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_=") != "" {
+		return fmt.Errorf("%w: progress has a character that is not one of base64's", core.ErrInvalid)
+	}
+	return text("progress", data, MaxProgress)
 }
 
 func text(name, s string, limit int) error {

@@ -71,6 +71,7 @@ type record struct {
 
 	owed     bool   // it must be handled before the position passes it
 	released bool   // it holds its key back no longer: it was handled, or passed on purpose
+	skipped  bool   // by an operator, so it may be left out from then on
 	tried    bool   // a try has failed
 	effects  int    // how often it took effect, less the replays that an operator asked for
 	takenBy  string // the member that last saved past it
@@ -125,6 +126,18 @@ func (c *checker) apply(e Event) {
 		c.deliver(l, e)
 	case Stored:
 		c.store(l, e)
+	case StoredAhead:
+		for _, r := range l.between(e.Offset, e.Next) {
+			if r.owed {
+				c.breach(ErrSkipped, fmt.Sprintf("%v, with %d", e, r.offset))
+			}
+		}
+	case Skipped:
+		for _, r := range l.between(e.Offset, e.Offset+1) {
+			r.owed, r.released, r.skipped = false, true, true
+		}
+	case Undone:
+		c.breach(ErrRepeated, e.String())
 	case Moved:
 		l.move(e.Offset)
 	case Killed, ReportedLoss:
@@ -194,7 +207,7 @@ func (l *logState) move(to int64) {
 		r.owed, r.released = false, true
 	}
 	for _, r := range l.between(to, l.position) {
-		r.owed, r.takenBy = true, ""
+		r.owed, r.takenBy = !r.skipped, ""
 		r.effects--
 	}
 	for _, r := range l.records {

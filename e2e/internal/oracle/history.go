@@ -41,6 +41,12 @@ const (
 	SetAside Kind = "set aside"
 	// Stored is a position that a consumer wrote.
 	Stored Kind = "stored"
+	// StoredAhead is a range, from Offset to Next, that a stored position calls finished.
+	StoredAhead Kind = "stored ahead"
+	// Skipped is a record that an operator has marked, or tried to.
+	Skipped Kind = "skipped"
+	// Undone is finished work that has come again, as Text says.
+	Undone Kind = "undone"
 	// Moved is a position that an operator wrote.
 	Moved Kind = "moved"
 
@@ -68,6 +74,7 @@ type Event struct {
 	Member string
 	Log    Log
 	Offset int64
+	Next   int64
 	Text   string
 
 	at time.Time
@@ -125,6 +132,9 @@ func (e Event) isFollowedBy(next Event) bool {
 func (e Event) String() string {
 	if e.Log == (Log{}) {
 		return strings.TrimSpace(fmt.Sprintf("%s %s: %s", e.Member, e.Kind, e.Text))
+	}
+	if e.Kind == StoredAhead {
+		return fmt.Sprintf("%s %s %v %d to %d", e.Member, e.Kind, e.Log, e.Offset, e.Next-1)
 	}
 	return strings.TrimSpace(fmt.Sprintf("%s %s %v %d", e.Member, e.Kind, e.Log, e.Offset))
 }

@@ -18,7 +18,7 @@ func (s *Stream) saveAhead() bool {
 	var jobs []*job
 	s.d.locked(func() {
 		if s.ended == 0 {
-			t = s.take(min(chunkSize, s.d.cfg.MaxInFlight), s.reader.Allowance())
+			t = s.take(min(chunkSize, s.d.cfg.MaxInFlight), s.reader.Allowance(), nil)
 		}
 		for _, r := range t.Records {
 			j := s.newJob(r)

@@ -50,7 +50,7 @@ func (j *job) run() {
 		j.trying, stopTrying = untilAnyEnds(j.streams, func(s *Stream) context.Context { return s.trying })
 		defer stopTrying()
 	}
-	var result error
+	result := j.keyFailure
 	if j.isBatch && j.d.mode == atMostOnce && !j.saved {
 		result = j.saveBatch(j.trying)
 	}
@@ -92,6 +92,9 @@ func (j *job) attempt() error {
 		items := j.current()
 		if len(items) < len(j.items) && j.trying.Err() != nil {
 			return errPutOff
+		}
+		if err := j.beginStable(items); err != nil {
+			return err
 		}
 		err := j.try(items)
 		if err != nil && (len(items) == 1 || len(items) == len(j.items)) {

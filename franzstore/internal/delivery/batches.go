@@ -16,14 +16,15 @@ import (
 // which the log is known to hold.
 const backlogWait = time.Second
 
-// gatherer has an open batch. ConsumeBatch's streams share one, and each of ConsumeTx's has
-// its own. A stream is in one batch at most. A position moves only by the items of a batch,
+// gatherer has an open batch. ConsumeBatch's streams share one, and under ConsumeTx or
+// StableBatches each has its own. A stream is in one batch at most. A position moves only by the items of a batch,
 // so what a stream leaves behind in the open one is simply read again.
 //
 // All of this file needs d.mu, except for advancePast.
 type gatherer struct {
 	items   []item
 	held    int // how many of them count against the budget
+	bytes   int // under BatchBytes
 	streams []*Stream
 	awaited map[*Stream]bool // those that have more records on their way
 
@@ -36,6 +37,11 @@ func newGatherer() *gatherer { return &gatherer{awaited: map[*Stream]bool{}} }
 // gather adds a fetch to the open batch, and returns a job if that is all that can be added.
 func (s *Stream) gather() *job {
 	d, g := s.d, s.gatherer
+	if d.cfg.StableBatches && s.batch == nil {
+		if end := s.part.BatchEnd(); end > 0 {
+			return s.regather(end)
+		}
+	}
 	// In an outage each batch would wait for a retry, so they get smaller.
 	isCramped, bytes := d.retrying > 0 && !s.reader.HasRoomToHold(), math.MaxInt
 	if isCramped {
@@ -43,7 +49,7 @@ func (s *Stream) gather() *job {
 	}
 	var t feed.Taken
 	if s.batch == nil && (!isCramped || s.gathered == 0) {
-		t = s.take(d.cfg.BatchSize-len(g.items), bytes)
+		t = s.take(d.cfg.BatchSize-len(g.items), bytes, g.fitter(d.cfg.BatchBytes))
 	}
 	if delete(g.awaited, s); t.More && !isCramped || t.More && len(t.Records) == 0 {
 		s.makeReady()
@@ -59,10 +65,35 @@ func (s *Stream) gather() *job {
 		g.items, g.streams = append(g.items, item{stream: s, offset: t.Next - 1, next: t.Next}), append(g.streams, s)
 		return g.seal(d)
 	}
-	if len(g.items) == d.cfg.BatchSize || g != d.spanning && !s.isReady {
+	if len(g.items) > 0 && (t.Refused || len(g.items) == d.cfg.BatchSize || d.cfg.BatchBytes > 0 && g.bytes >= d.cfg.BatchBytes) {
+		return g.seal(d)
+	}
+	if g != d.spanning && !s.isReady {
 		return g.sealIfDue(d)
 	}
 	return nil
+}
+
+// fitter returns the test by which BatchBytes ends a take, or nil.
+func (g *gatherer) fitter(limit int) func(*kgo.Record) bool {
+	if limit == 0 {
+		return nil
+	}
+	bytes, isFirst := g.bytes, len(g.items) == 0
+	return func(r *kgo.Record) (fits bool) {
+		bytes += payload(r)
+		fits, isFirst = isFirst || bytes <= limit, false
+		return fits
+	}
+}
+
+// payload is what a record counts towards BatchBytes.
+func payload(r *kgo.Record) int {
+	size := len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		size += len(h.Key) + len(h.Value)
+	}
+	return size
 }
 
 func (g *gatherer) add(s *Stream, t feed.Taken) {
@@ -79,6 +110,9 @@ func (g *gatherer) add(s *Stream, t feed.Taken) {
 		g.streams = append(g.streams, s)
 	}
 	g.items = appendItems(g.items, s, t.Records)
+	for i := 0; s.d.cfg.BatchBytes > 0 && i < len(t.Records); i++ {
+		g.bytes += payload(t.Records[i])
+	}
 	s.gathered, s.d.gathered = s.gathered+len(t.Records), s.d.gathered+len(t.Records)
 	for i := len(g.items) - 1; t.Next > 0; i-- {
 		if g.items[i].stream == s {
@@ -121,7 +155,7 @@ func (g *gatherer) sealIfDue(d *Dispatcher) *job {
 	}
 	// Each of a thousand partitions must not wait with most of a large batch.
 	isCrowded := d.gathered/2 > d.cfg.BatchSize && !g.streams[0].reader.HasRoomToHold()
-	if left <= 0 || len(g.items) == d.cfg.BatchSize || isCrowded {
+	if left <= 0 || isCrowded {
 		return g.seal(d)
 	}
 	hold(g.items[g.held:])
@@ -149,7 +183,7 @@ func (g *gatherer) seal(d *Dispatcher) *job {
 		s.batch, s.gathered = j, 0
 		delete(g.awaited, s)
 	}
-	g.items, g.held, g.streams = nil, 0, nil
+	g.items, g.held, g.bytes, g.streams = nil, 0, 0, nil
 	g.lookAgain()
 	return j
 }
@@ -161,6 +195,9 @@ func (g *gatherer) withdraw(s *Stream) {
 		return
 	}
 	g.items = slices.DeleteFunc(g.items, func(it item) bool {
+		if it.stream == s && s.d.cfg.BatchBytes > 0 {
+			g.bytes -= payload(it.record)
+		}
 		if it.stream == s && it.size > 0 {
 			s.reader.Hold(-it.size)
 			g.held--

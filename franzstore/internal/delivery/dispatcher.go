@@ -3,7 +3,8 @@
 //
 // A fixed set of workers takes jobs. A job is one record (records.go) or one batch
 // (batches.go), with its tries (attempt.go). A job that waits, for its key or for a
-// retry, is only an entry in a list. One mutex guards all of that, and no handler runs
+// retry, is only an entry in a list. Behind a key that is down it may give up its record,
+// and get it from the log again (reread.go). One mutex guards all of that, and no handler runs
 // under it. A Stream is one partition's part, and rule.go says how it ends.
 package delivery
 
@@ -25,14 +26,17 @@ import (
 
 // Config is what delivery needs of franzstore's.
 type Config struct {
-	Workers      int
-	BatchSize    int
-	BatchWait    time.Duration
-	Retry        func(try int, err error) (wait time.Duration, again bool)
-	OnFailure    func(ctx context.Context, r *kgo.Record, err error) error
-	DrainTimeout time.Duration
-	AtMostOnce   bool
-	MaxInFlight  int // above 0
+	Workers       int
+	BatchSize     int
+	BatchWait     time.Duration
+	Retry         func(try int, err error) (wait time.Duration, again bool)
+	OnFailure     func(ctx context.Context, r *kgo.Record, err error) error
+	DrainTimeout  time.Duration
+	Key           func(*kgo.Record) []byte
+	BatchBytes    int
+	StableBatches bool
+	AtMostOnce    bool
+	MaxInFlight   int // above 0
 }
 
 // chunkSize is the default size of a batch, the most records in one turn at a worker,
@@ -68,23 +72,26 @@ type Dispatcher struct {
 	counts   counters
 	busy     atomic.Int64 // workers that are not asleep
 
-	mu       sync.Mutex
-	wake     sync.Cond
-	started  int // workers
-	asleep   int
-	waking   bool // a worker is on its way, and will wake the next if there is more to do
-	closed   bool
-	ended    End // of all streams, or 0
-	streams  map[*Stream]bool
-	ready    queue[Stream] // those that may have something for a worker
-	runnable queue[job]    // those whose key is free or whose retry is due
-	cramped  []*Stream     // those that wait for room to hold records
-	turns    uint64        // numbers the entries of both queues
-	failure  *failure
+	mu        sync.Mutex
+	wake      sync.Cond
+	started   int // workers
+	asleep    int
+	waking    bool // a worker is on its way, and will wake the next if there is more to do
+	closed    bool
+	ended     End // of all streams, or 0
+	streams   map[*Stream]bool
+	ready     queue[Stream] // those that may have something for a worker
+	runnable  queue[job]    // those whose key is free or whose retry is due
+	cramped   []*Stream     // those that wait for room to hold records
+	postponed []*Stream     // and those that wait for room to read records again
+	turns     uint64        // numbers the entries of both queues
+	failure   *failure
 
 	lanes     map[uint64]*lane // the keys that have a record under way
 	seed      maphash.Seed
 	spareJobs []*job
+	shedAt    time.Time // when shed last ran
+	shedTimer *time.Timer
 	spanning  *gatherer // the open batch, where batches span partitions
 	spare     []item    // empty, for the next batch
 	gathered  int       // records in open batches
@@ -108,7 +115,7 @@ func New(cfg Config, h Handler, c Consumer) *Dispatcher {
 	case cfg.AtMostOnce:
 		d.mode = atMostOnce
 	}
-	if h.Batch != nil {
+	if h.Batch != nil && !cfg.StableBatches {
 		d.spanning = newGatherer()
 	}
 	for _, ctx := range []context.Context{c.Caller, c.Life} {
@@ -122,7 +129,11 @@ func (d *Dispatcher) Close() {
 	for _, unwatch := range d.unwatch {
 		unwatch()
 	}
-	d.locked(func() { d.closed = true })
+	d.locked(func() {
+		if d.closed = true; d.shedTimer != nil {
+			d.shedTimer.Stop()
+		}
+	})
 	d.wake.Broadcast()
 	d.workers.Wait()
 }
@@ -193,10 +204,14 @@ func (d *Dispatcher) nextJob() *job {
 			if s := j.one[0].stream; s != nil && s.inLine == j {
 				s.enqueueSaved()
 			}
-			if j.state == waiting && j.mayStart() {
-				return d.start(j)
-			} else if j.state == waiting {
+			switch {
+			case j.state != waiting:
+			case !j.mayStart():
 				d.finish(j, errPutOff)
+			case j.isShed:
+				j.items[0].stream.starve(j)
+			default:
+				return d.start(j)
 			}
 			continue
 		}

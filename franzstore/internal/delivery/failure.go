@@ -62,8 +62,7 @@ func (d *Dispatcher) Failure() error {
 	return d.failure.explain()
 }
 
-// explain says "offset N:" only where moving the position on by one skips just that
-// record, or under at-most-once, where it says that there is nothing to skip.
+// explain says "offset N:" where it knows the record, which the command's skip then takes.
 func (f *failure) explain() error {
 	at := f.extents[0]
 	stored := at.stream.part.Stored().Offset
@@ -80,7 +79,7 @@ func (f *failure) explain() error {
 	case stored > at.first:
 		err = fmt.Errorf("offset %d: %w (it will not come again: the stored offset is %d)", at.first, f.cause, stored)
 	default:
-		err = fmt.Errorf("offsets %d to %d will come again, since the stored offset is %d; the last of them failed: %w", stored, at.first, stored, f.cause)
+		err = fmt.Errorf("offset %d: %w (the stored offset is %d, since earlier records are not finished)", at.first, f.cause, stored)
 	}
 	return at.stream.Wrap("handle", err)
 }

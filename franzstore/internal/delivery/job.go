@@ -42,11 +42,15 @@ type job struct {
 	one        [1]item
 	offset     int64
 	ticket     checkpoint.Ticket
-	seq        int  // its number in its stream
 	prev, next *job // in its stream
 	key        uint64
 	hasKey     bool // its key is one of d.lanes
 	ownsKey    bool
+	keyFailure error
+	isShed     bool  // its record is only in the log
+	isStarved  bool  // it lacks nothing else
+	epoch      int32 // of that
+	shedSize   int
 	turn       *feed.Taken // with one worker, the records that it goes through
 
 	// For a batch.
@@ -119,7 +123,14 @@ func (j *job) release() {
 		return
 	}
 	release(j.items[:j.held])
-	if d := j.d; len(d.cramped) > 0 && d.cramped[0].reader.HasAmpleRoom() {
+	if d := j.d; len(d.postponed) > 0 && d.postponed[0].reader.Spare() >= worthReading {
+		d.wakePostponed()
+	}
+	j.d.wakeCramped()
+}
+
+func (d *Dispatcher) wakeCramped() {
+	if len(d.cramped) > 0 && d.cramped[0].reader.HasAmpleRoom() {
 		for _, s := range d.cramped {
 			s.isCramped = false
 			s.makeReady()
@@ -142,7 +153,7 @@ func (j *job) mayStart() bool {
 		return !slices.ContainsFunc(j.streams, func(s *Stream) bool { return s.rule.starts != all })
 	}
 	switch s := j.items[0].stream; {
-	case s.handlers.Err() != nil || j.offset > s.ceiling || s.rule.starts == none:
+	case s.handlers.Err() != nil || j.offset > s.ceiling || s.rule.starts == none || j.isShed && s.ended != 0:
 		return false
 	case s.rule.starts == passed:
 		return j.offset < min(s.newest, s.ceiling) && (!j.begun || s.rule.retries)

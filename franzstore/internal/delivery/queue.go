@@ -22,3 +22,5 @@ func (q *queue[T]) pop() *T {
 	}
 	return item
 }
+
+func (q *queue[T]) all() []*T { return q.items[q.head:] }

@@ -4,25 +4,35 @@ import (
 	"context"
 	"errors"
 	"hash/maphash"
+	"io"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/feed"
 	"github.com/offsetstore/offsetstore/franzstore/internal/wait"
 )
 
 // lane is the jobs that wait behind the one that has their key.
-type lane = queue[job]
+type lane struct {
+	queue[job]
+	movedAt time.Time // when the key last went to another job
+	shed    int       // of the key's jobs
+}
 
 // nextRecord is for several workers. It takes records from the feed until one can start,
 // and leaves the others in their lanes. So a slow record holds back its key alone.
 // It needs d.mu, as do the other methods here, unless they say otherwise.
 func (s *Stream) nextRecord() *job {
+	if s.isRereadDue() {
+		return s.readAgain()
+	}
 	for range chunkSize {
 		if s.isBlocked = !s.mayAdmit(); s.isBlocked {
 			return nil
 		}
-		t := s.take(1, 0)
+		t := s.take(1, 0, nil)
 		var j *job
 		if len(t.Records) > 0 {
 			j = s.newJob(t.Records[0])
@@ -34,15 +44,16 @@ func (s *Stream) nextRecord() *job {
 		}
 		s.advance(t.Next)
 		if j != nil && s.admit(j) {
-			if t.More {
+			if t.More || t.End != nil {
 				s.makeReady()
 			}
 			return j
 		}
 		if j != nil {
-			j.hold()
+			j.wait()
 		}
 		if !t.More {
+			s.endIfUnreadable(t)
 			return nil
 		}
 	}
@@ -50,14 +61,26 @@ func (s *Stream) nextRecord() *job {
 	return nil
 }
 
+// endIfUnreadable keeps a key that is down from putting off the cure for a reader's error.
+func (s *Stream) endIfUnreadable(t feed.Taken) {
+	if t.End != nil && !errors.Is(t.End, io.EOF) {
+		s.end(Restarted, t.End)
+	}
+}
+
 // mayAdmit reports whether there is room for another ticket, and for its record to wait.
 func (s *Stream) mayAdmit() bool {
-	switch {
-	case s.first == nil:
+	if s.first == nil {
 		return true
-	case s.admitted-s.first.seq >= s.d.cfg.MaxInFlight:
+	}
+	if room := s.part.Room(); room != nil {
+		if s.room != room {
+			s.room = room
+			wait.Signal(s.changed)
+		}
 		return false
-	case s.reader.Allowance() > 0:
+	}
+	if s.reader.Allowance() > 0 || s.d.shed() && s.reader.Allowance() > 0 {
 		return true
 	}
 	if !s.isCramped {
@@ -93,16 +116,24 @@ func (s *Stream) newJob(r *kgo.Record) *job {
 	// Two keys that share a hash merely wait for each other. A record without a key has no order to keep.
 	if s.d.cfg.Workers == 1 {
 		j.hasKey, j.key = true, maphash.Comparable(s.d.seed, s.Key)
-	} else if r.Key != nil {
-		j.hasKey, j.key = true, maphash.Bytes(s.d.seed, r.Key)
+	} else if key := j.keyOf(r); key != nil {
+		j.hasKey, j.key = true, maphash.Bytes(s.d.seed, key)
 	}
 	return j
 }
 
+// keyOf leaves a panic of Config.Key for the job's worker.
+func (j *job) keyOf(r *kgo.Record) (key []byte) {
+	if j.d.cfg.Key == nil {
+		return r.Key
+	}
+	j.keyFailure = call(func() error { key = j.d.cfg.Key(r); return nil })
+	return key
+}
+
 // admit adds a job to the stream, and reports whether its key is free.
 func (s *Stream) admit(j *job) bool {
-	j.seq, j.prev = s.admitted, s.last
-	if s.admitted++; s.last == nil {
+	if j.prev = s.last; s.last == nil {
 		s.first = j
 	} else {
 		s.last.next = j
@@ -113,7 +144,7 @@ func (s *Stream) admit(j *job) bool {
 	behind, isTaken := s.d.lanes[j.key]
 	if j.ownsKey = !isTaken; isTaken {
 		if behind == nil {
-			behind = new(lane)
+			behind = &lane{movedAt: time.Now()}
 		}
 		behind.push(j)
 	}
@@ -124,7 +155,7 @@ func (s *Stream) admit(j *job) bool {
 func (d *Dispatcher) finishRecord(j *job, result error) {
 	s := j.items[0].stream
 	s.unlink(j)
-	if j.ownsKey {
+	if j.unshed(); j.ownsKey {
 		d.passKeyOn(j.key)
 	}
 	if j.items[0].record = nil; errors.Is(result, errPutOff) {
@@ -165,7 +196,7 @@ func (s *Stream) unlink(j *job) {
 func (d *Dispatcher) passKeyOn(key uint64) {
 	for behind := d.lanes[key]; behind != nil && behind.len() > 0; {
 		if j := behind.pop(); j.state == waiting {
-			j.ownsKey = true
+			j.ownsKey, behind.movedAt = true, time.Now()
 			d.enqueue(j)
 			return
 		}

@@ -10,9 +10,10 @@ import (
 type mode int
 
 const (
-	atLeastOnce mode = iota // after the handler
-	atMostOnce              // before it
-	exactlyOnce             // in one transaction with it
+	atLeastOnce  mode = iota // after the handler
+	withProgress             // the same, and the store keeps what is finished out of order
+	atMostOnce               // before it
+	exactlyOnce              // in one transaction with it
 )
 
 // End is why a Stream ends.
@@ -77,6 +78,8 @@ func ruleFor(m mode, end End, drainTimeout time.Duration) rule {
 		return rule{starts: none, grace: drainTimeout, commits: true}
 	case end == Aborted:
 		return rule{starts: none, commits: true}
+	case m == withProgress && end != Failed:
+		return rule{starts: none, grace: Grace, commits: true}
 	}
 	// After a failure the position is to reach the failed record.
 	return rule{starts: passed, retries: end == Failed, grace: Grace, commits: true}

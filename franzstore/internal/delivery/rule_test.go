@@ -27,7 +27,11 @@ func TestWhatEachEndAllows(t *testing.T) {
 		{Lost, drain, rule{starts: none}, finishes, rule{starts: none}},
 		{Fenced, drain, rule{starts: none, commits: true}, finishes, rule{starts: none, commits: true}},
 	} {
-		for m, want := range map[mode]rule{atLeastOnce: row.atLeast, atMostOnce: row.atMost, exactlyOnce: row.exactly} {
+		sparse := row.atLeast
+		if sparse == closesHoles { // where holes cost nothing
+			sparse.starts = none
+		}
+		for m, want := range map[mode]rule{atLeastOnce: row.atLeast, withProgress: sparse, atMostOnce: row.atMost, exactlyOnce: row.exactly} {
 			assert.Equal(t, want, ruleFor(m, row.end, row.drain), "mode %d, end %d", m, row.end)
 		}
 	}

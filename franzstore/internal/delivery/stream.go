@@ -4,8 +4,12 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore/internal/feed"
 	"github.com/offsetstore/offsetstore/franzstore/internal/source"
@@ -18,6 +22,8 @@ type Stream struct {
 	d      *Dispatcher
 	part   *checkpoint.Partition
 	reader *feed.Reader
+
+	finishedTo int64 // nothing from there on was finished before this claim
 
 	changed chan struct{} // for Run
 	done    chan struct{} // closed at the first End
@@ -40,16 +46,18 @@ type Stream struct {
 	queuedAt           uint64
 
 	// For single records.
-	first, last *job  // those that are not finished, in order
-	admitted    int   // so far
-	tracked     int64 // the offset after the last ticket
-	newest      int64 // the highest offset that has started
-	ceiling     int64 // none starts past it
-	spent       int64 // the highest that has had its last try
+	first, last *job            // those that are not finished, in order
+	room        <-chan struct{} // for Run, while checkpoint has none
+	tracked     int64           // the offset after the last ticket
+	newest      int64           // the highest offset that has started
+	ceiling     int64           // none starts past it
+	spent       int64           // the highest that has had its last try
 	putOff      []int64
 	turnSize    int
 	saved       queue[job] // ahead, with their keys free
 	inLine      *job       // the one of those that is in d.runnable
+
+	again reread
 
 	// For batches.
 	gatherer *gatherer
@@ -63,8 +71,11 @@ func (d *Dispatcher) Open(key source.Key, part *checkpoint.Partition, reader *fe
 		Key: key, d: d, part: part, reader: reader, changed: make(chan struct{}, 1), done: make(chan struct{}),
 		newest: -1, spent: -1, ceiling: math.MaxInt64, turnSize: 1, gatherer: d.spanning,
 	}
-	if d.mode == exactlyOnce {
+	if d.mode == exactlyOnce || d.cfg.StableBatches {
 		s.gatherer = newGatherer()
+	}
+	if ranges, _ := checkpoint.FinishedAhead(part.Stored()); len(ranges) > 0 { // the claim has decoded them
+		s.finishedTo = ranges[len(ranges)-1].Next
 	}
 	parent := d.consumer.Caller
 	if ruleFor(d.mode, Stopped, d.cfg.DrainTimeout).grace > 0 {
@@ -100,6 +111,7 @@ func (s *Stream) Run() error {
 			s.makeReady()
 			s.d.wakeWorker()
 		}
+		room := s.room
 		s.d.mu.Unlock()
 		if savesAhead && s.saveAhead() {
 			continue
@@ -107,6 +119,13 @@ func (s *Stream) Run() error {
 		select {
 		case <-s.reader.Arrived():
 			arrived = true
+		case <-room:
+			arrived = true
+			s.d.locked(func() {
+				if s.room == room {
+					s.room = nil
+				}
+			})
 		case <-s.changed:
 			arrived = false
 		}
@@ -195,11 +214,17 @@ func (s *Stream) nextJob() *job {
 	return s.nextRecord()
 }
 
-// take reads from the feed.
-func (s *Stream) take(n, bytes int) (t feed.Taken) {
-	t = s.reader.Take(n, bytes)
+// take reads from the feed, and leaves out the records that were finished before this claim.
+func (s *Stream) take(n, bytes int, fits func(*kgo.Record) bool) (t feed.Taken) {
+	t = s.reader.Take(n, bytes, fits)
 	for _, epoch := range t.Epochs {
 		s.part.NoteEpoch(epoch.Offset, epoch.Number)
+	}
+	if n := len(t.Records); n > 0 {
+		s.again.resume = offsetstore.Epoch{Number: t.Records[n-1].LeaderEpoch, Offset: t.Records[n-1].Offset + 1}
+	}
+	if len(t.Records) > 0 && t.Records[0].Offset < s.finishedTo {
+		t.Records = slices.DeleteFunc(t.Records, func(r *kgo.Record) bool { return s.part.Finished(r.Offset) })
 	}
 	if s.drained = t.End; t.End != nil {
 		wait.Signal(s.changed)
@@ -220,7 +245,11 @@ func (s *Stream) end(end End, cause error) {
 	if !supersedes(end, s.ended) {
 		return
 	}
-	r := ruleFor(s.d.mode, end, s.d.cfg.DrainTimeout)
+	m := s.d.mode
+	if m == atLeastOnce && s.part.KeepsProgress() {
+		m = withProgress
+	}
+	r := ruleFor(m, end, s.d.cfg.DrainTimeout)
 	if !r.commits {
 		s.part.Lose()
 	}

@@ -76,7 +76,8 @@ func (j *job) handleIn(tx *sql.Tx, items []item) (failure, _ error) {
 
 // canCommitEmptyTx reports whether the store works, and still holds from.
 func (j *job) canCommitEmptyTx(from int64, to offsetstore.Position) bool {
-	to.Offset, to.Epoch = from, j.streams[0].part.Stored().Epoch
+	stored := j.streams[0].part.Stored()
+	to.Offset, to.Epoch, to.Progress = from, stored.Epoch, stored.Progress
 	return j.d.handler.Store.Transact(j.ctx, from, to, func(*sql.Tx) error { return nil }) == nil
 }
 

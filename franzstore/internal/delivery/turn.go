@@ -18,9 +18,10 @@ func (s *Stream) nextTurn() *job {
 	if s.isBlocked = true; s.first != nil {
 		return nil
 	}
-	t := s.take(s.turnSize, math.MaxInt)
+	t := s.take(s.turnSize, math.MaxInt, nil)
 	if len(t.Records) == 0 {
 		if s.advance(t.Next); t.More {
+			s.turnSize = min(chunkSize, 2*s.turnSize) // for a long run of finished records
 			s.makeReady()
 		}
 		return nil

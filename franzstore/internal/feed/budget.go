@@ -133,6 +133,17 @@ func (r *Reader) Allowance() int {
 	return int(max(holdRoom-f.held.Load(), 1+holdReserve/max(1, f.readerCount.Load())-r.held.Load()))
 }
 
+// Spare returns how many more bytes may be held of records that are read a second time. It leaves
+// room for the other keys where it can.
+func (r *Reader) Spare() int {
+	held := r.feed.held.Load()
+	return int(max(holdRoom-StuckRoom-held, min(StuckRoom, holdRoom+StuckRoom-held)))
+}
+
+// StuckRoom is the part of holdRoom that the records behind keys which are down may keep. Those
+// that are read a second time may exceed holdRoom by as much.
+const StuckRoom = holdRoom / 4
+
 // SizeOf estimates the memory of a record.
 func SizeOf(r *kgo.Record) int {
 	const perHeader = 40

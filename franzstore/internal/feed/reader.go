@@ -34,7 +34,7 @@ type Reader struct {
 
 	paused, pausedInClient bool
 	resumeAt               int  // what the queue must shrink to
-	rewound                bool // the client is ahead of next
+	rewound                bool // the client is not at next
 	wasRead, isStuck       bool // since setAside last looked
 
 	silence silence
@@ -79,28 +79,36 @@ func (r *Reader) IsBehind() bool {
 // Taken is the result of Take.
 type Taken struct {
 	Records []*kgo.Record
-	Next    int64   // the position after them and any markers or gap, or 0 if the queue was empty
+	Next    int64   // the position after them and any markers or gap, or 0 if nothing was taken
 	Epochs  []Epoch // to be noted before any of the records is acked
 	Arrived time.Time
 
-	More   bool  // the queue is not empty yet
-	Behind bool  // the log has records that are still to be fetched
-	End    error // why nothing more will come, once the queue is empty: io.EOF at the limit
+	More    bool  // the queue is not empty yet
+	Refused bool  // its next record did not fit
+	Behind  bool  // the log has records that are still to be fetched
+	End     error // why nothing more will come, once the queue is empty: io.EOF at the limit
 }
 
-// Take removes up to n records of about so many bytes from the queue, and at least one if there is any.
-func (r *Reader) Take(n, bytes int) (t Taken) {
+// Take removes up to n records of about so many bytes from the queue, and at least one if there
+// is any. fits, unless it is nil, is asked of each in turn, and false ends them before that one.
+func (r *Reader) Take(n, bytes int, fits func(*kgo.Record) bool) (t Taken) {
 	f := r.feed
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if r.wasRead = true; len(r.queue) > 0 {
 		c := &r.queue[0]
 		n = min(n, len(c.records), 1+min(bytes/max(1, c.perRecord), n))
-		t = Taken{Records: c.records[:n:n], Next: c.next, Epochs: c.epochs, Arrived: c.arrived}
-		if c.records, c.epochs = c.records[n:], nil; len(c.records) > 0 {
-			t.Next = t.Records[n-1].Offset + 1
-		} else {
+		for i := 0; fits != nil && i < n; i++ {
+			if t.Refused = !fits(c.records[i]); t.Refused {
+				n = i
+			}
+		}
+		t.Records, t.Epochs, t.Arrived = c.records[:n:n], c.epochs, c.arrived
+		if c.records, c.epochs = c.records[n:], nil; len(c.records) == 0 {
+			t.Next = c.next
 			r.pop()
+		} else if n > 0 {
+			t.Next = t.Records[n-1].Offset + 1
 		}
 	}
 	switch t.More, t.Behind = len(r.queue) > 0, r.isBehind(); {
@@ -122,6 +130,15 @@ func (r *Reader) PutBack(records []*kgo.Record, next int64) {
 	if !r.closed {
 		r.push(0, c)
 	}
+}
+
+// MoveTo drops the queue, and fetches from an offset. With the epoch of the record before that,
+// the client checks whether the log was cut.
+func (r *Reader) MoveTo(offset int64, epoch offsetstore.Epoch) {
+	r.feed.mu.Lock()
+	defer r.feed.mu.Unlock()
+	r.replaceQueue(nil)
+	r.next.Offset, r.next.Epoch, r.rewound, r.paused, r.silence = offset, epoch, true, false, silence{}
 }
 
 // The methods below need feed.mu.

@@ -37,13 +37,13 @@ func (a auditor) run() {
 func (a auditor) check(partitions []*partition) (failure error) {
 	ctx, cancel := context.WithTimeout(a.c.ctx, storePatience)
 	defer cancel()
-	moved := func(r *run) (ours int64, differs bool) {
-		ours = r.part.Stored().Offset
+	moved := func(r *run) (ours offsetstore.Position, differs bool) {
+		ours = r.part.Stored()
 		stored, err := a.c.store.Get(ctx, r.stream.Topic, r.stream.Partition)
 		failure = cmp.Or(failure, err)
-		return ours, err == nil && (stored == nil || stored.Offset != ours)
+		return ours, err == nil && (stored == nil || stored.Offset != ours.Offset || stored.Progress != ours.Progress)
 	}
-	suspects := map[*run]int64{}
+	suspects := map[*run]offsetstore.Position{}
 	for _, p := range partitions {
 		if r := p.run(); r != nil && p.ctx.Err() == nil {
 			if ours, differs := moved(r); differs {

@@ -15,19 +15,22 @@ import (
 
 // Config is the part of franzstore's Config that does not concern the client.
 type Config struct {
-	Topics       []string
-	Group        string
-	SingleMember bool
-	Mirror       string
-	Workers      int
-	Checkpoint   checkpoint.Config
-	TopicPattern *regexp.Regexp
-	BatchSize    int
-	BatchWait    time.Duration
-	Retry        func(try int, err error) (wait time.Duration, again bool)
-	OnFailure    func(ctx context.Context, r *kgo.Record, err error) error
-	StopAtEnd    bool
-	DrainTimeout time.Duration
+	Topics        []string
+	Group         string
+	SingleMember  bool
+	Mirror        string
+	Workers       int
+	Checkpoint    checkpoint.Config
+	TopicPattern  *regexp.Regexp
+	BatchSize     int
+	BatchWait     time.Duration
+	Retry         func(try int, err error) (wait time.Duration, again bool)
+	OnFailure     func(ctx context.Context, r *kgo.Record, err error) error
+	StopAtEnd     bool
+	DrainTimeout  time.Duration
+	Key           func(*kgo.Record) []byte
+	BatchBytes    int
+	StableBatches bool
 }
 
 // Check reports a mistake in the configuration, before any client is made.
@@ -44,6 +47,10 @@ func (cfg Config) Check(store offsetstore.Store) error {
 		return errs.Invalid("Workers is negative")
 	case cfg.BatchSize < 0:
 		return errs.Invalid("BatchSize is negative")
+	case cfg.BatchBytes < 0:
+		return errs.Invalid("BatchBytes is negative")
+	case cfg.StableBatches && cfg.Checkpoint.AtMostOnce:
+		return errs.Invalid("AtMostOnce contradicts StableBatches, which are made to come again")
 	case cfg.BatchWait < 0:
 		return errs.Invalid("BatchWait is negative")
 	case cfg.DrainTimeout < 0:

@@ -114,6 +114,7 @@ func newConsumer(ctx context.Context, store offsetstore.Store, cfg Config, src s
 	c.dispatcher = delivery.New(delivery.Config{
 		Workers: cfg.Workers, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Retry: cfg.Retry, OnFailure: cfg.OnFailure,
 		DrainTimeout: cfg.DrainTimeout, AtMostOnce: cfg.Checkpoint.AtMostOnce, MaxInFlight: cfg.Checkpoint.MaxInFlight,
+		Key: cfg.Key, BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches,
 	}, handler, delivery.Consumer{Caller: ctx, Life: c.ctx, Fail: c.result.fail, Log: c.log, Commit: c.cp.Commit})
 	c.feed = feed.New(src, c.dispatcher.HasIdleWorker)
 	c.roster, c.member.c = newRoster(c), c

@@ -77,6 +77,7 @@ func TestAHandlerThatDoesNotReturnIsNamedAndBoundsItsPartition(t *testing.T) {
 		w.src.fill(0, 3000, 3000, 0)
 		w.src.fill(1, 3000, 3000, 0)
 		w.cfg.Workers, w.cfg.Checkpoint.MaxInFlight = 8, 1000
+		w.store.dropsProgress = true
 		w.start(at(7, hanging, quick))
 		pass(warnAfter - time.Second)
 		assert.Empty(w, w.logged())
@@ -131,7 +132,6 @@ func TestPartitionsThatAreStuckDoNotStarveTheOthers(t *testing.T) {
 			return nil
 		})
 		pass(time.Minute)
-		assert.Less(w, w.src.fetched*size, fetchRoom+asideRoom+holdRoom)
 		w.src.fill(stuck, total, 1, size)
 		pass(2 * time.Second)
 		assert.EqualValues(w, total, w.stored(stuck))

@@ -209,7 +209,7 @@ func TestAfterAFailureTheErrorSaysWhatThePositionHasReached(t *testing.T) {
 	}{
 		"an earlier record is slow":   {func() handler { return taking(time.Second) }, 20, "partition 0: offset 20: "},
 		"one waits for a retry":       {stumbling, 20, "partition 0: offset 20: "},
-		"one does not return in time": {func() handler { return hanging }, 8, "partition 0: offsets 8 to 20 will come again, since the stored offset is 8;"},
+		"one does not return in time": {func() handler { return hanging }, 8, "partition 0: offset 20: the handler gave up (the stored offset is 8,"},
 		"one fails later": {func() handler {
 			return func(context.Context, *kgo.Record) error { time.Sleep(time.Second); return errHandler }
 		}, 8, "partition 0: offset 8: "},

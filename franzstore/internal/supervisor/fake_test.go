@@ -205,9 +205,10 @@ func (f *fakeSource) Mirror(context.Context, string, []offsetstore.Position) err
 // fakeStore fences as sqlstore does, and keeps no epochs.
 type fakeStore struct {
 	*offsetstore.MemoryStore
-	db      *sql.DB
-	stalled chan struct{}             // transactions wait until it is closed, unless it is nil
-	refuses func(from, to int64) bool // to commit a transaction
+	db            *sql.DB
+	stalled       chan struct{} // transactions wait until it is closed, unless it is nil
+	dropsProgress bool
+	refuses       func(from, to int64) bool // to commit a transaction
 
 	mu                   sync.Mutex
 	tokens               map[Key]int64
@@ -243,6 +244,9 @@ func (s *fakeStore) Commit(ctx context.Context, positions ...offsetstore.Positio
 	s.commits++
 	errs := []error{s.failure}
 	for i, p := range positions {
+		if s.dropsProgress {
+			positions[i].Progress = offsetstore.Progress{}
+		}
 		if positions[i].Epoch = (offsetstore.Epoch{}); p.Token != s.tokens[source.KeyOf(p)] {
 			errs = append(errs, source.KeyOf(p).Wrap("save", offsetstore.ErrFenced))
 		}

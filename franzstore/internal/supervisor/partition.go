@@ -117,6 +117,9 @@ func (p *partition) begin(part *checkpoint.Partition, last *end) *run {
 		part: part, began: time.Now(), from: start.Offset, topicID: bounds.TopicID, limit: last.within(bounds),
 		mustMove: p.refusedAt != nil && *p.refusedAt == start.Offset,
 	}
+	if c.cfg.StableBatches { // another member may have begun a batch past our end
+		r.limit = max(r.limit, part.BatchEnd())
+	}
 	r.reader = c.feed.Open(start, bounds, r.limit)
 	r.stream = c.dispatcher.Open(p.Key, part, r.reader)
 	p.mu.Lock()

@@ -27,6 +27,7 @@ type change struct {
 	Command string    `json:"command"`
 	At      time.Time `json:"at"`
 	Moves   []move    `json:"moves"`
+	Skip    *skip     `json:"skip,omitempty"` // in place of moves
 
 	// Others has the offsets that the command left alone, by topic and partition. They
 	// show a later change that was not noted.

@@ -20,6 +20,8 @@ func (e Editor) Undo(ctx context.Context, execute, force bool) error {
 		return fmt.Errorf("the last change is unknown: %w\nNothing was changed; history and reset --as-of may still help", err)
 	case page == "":
 		return fmt.Errorf("there is nothing to undo in %s: no change is noted, or a later one could not be", s.Location)
+	case c.Skip != nil:
+		return e.undoSkip(ctx, page, c, execute, force)
 	}
 	now, err := s.Read(ctx, nil)
 	if err != nil {

@@ -39,6 +39,14 @@ func (b *Broker) OldestFrom(ctx context.Context, k part.Key, from int64, log Log
 	return time.Time{}, nil
 }
 
+// RecordAt returns nil if the offset has none. The record may be of a transaction that is open or was aborted.
+func (b *Broker) RecordAt(ctx context.Context, k part.Key, offset int64) (*kgo.Record, error) {
+	for r, err := range b.records(ctx, k, offset, offset+1, 0) {
+		return r, err
+	}
+	return nil, nil
+}
+
 // HasTime reports whether the record's producer or the broker gave it one.
 func HasTime(r *kgo.Record) bool { return r.Timestamp.UnixMilli() >= 0 }
 

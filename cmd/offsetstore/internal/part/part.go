@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 // Key is a partition of a topic.
@@ -121,4 +122,12 @@ func (s Scope) Unmatched(keys []Key, where string) (lines []string) {
 		}
 	}
 	return lines
+}
+
+// NextUnfinished returns the first offset from this one on that none of the ranges has.
+func NextUnfinished(finished []checkpoint.Range, offset int64) int64 {
+	if i := slices.IndexFunc(finished, func(r checkpoint.Range) bool { return r.First <= offset && offset < r.Next }); i >= 0 {
+		return finished[i].Next
+	}
+	return offset
 }

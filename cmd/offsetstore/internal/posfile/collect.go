@@ -70,6 +70,9 @@ func (r *reader) add(rec record, line int) error {
 	case r.file.Complete && rec[colEpoch] != "" && rec[colEpoch] != "null" && p.Epoch == offsetstore.Epoch{}:
 		r.note("passed over the epoch of %s, which is not that of offset %d", name, p.Offset)
 	}
+	if r.file.Complete && rec[colProgress] != "" && rec[colProgress] != "null" && p.Progress.Data == "" {
+		r.note("passed over the progress of %s, which is not that of offset %d", name, p.Offset)
+	}
 	if err := r.checkStatus(name, rec, p.Offset); err != nil {
 		return err
 	}
@@ -101,7 +104,7 @@ func (r *reader) keep(name string, e entry) error {
 	case first.Offset != e.Offset:
 		return fmt.Errorf("%s has two values: %d here and %d on line %d", name, e.Offset, first.Offset, first.line)
 	case first.Position != e.Position:
-		return fmt.Errorf("%s has two values: another topic ID, epoch or metadata is on line %d", name, first.line)
+		return fmt.Errorf("%s has two values: another topic ID, epoch, progress or metadata is on line %d", name, first.line)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 )
 
 // record is one position of any format, still as text.
@@ -32,6 +33,7 @@ const (
 	colLogEnd    column = "logend"
 	colTopicID   column = "topicid"
 	colMetadata  column = "metadata"
+	colProgress  column = "progress"
 	colEpoch     column = "epoch"
 )
 
@@ -61,7 +63,7 @@ func fold(name string) string {
 	}, name)
 }
 
-// position takes the topic ID, metadata and epoch only from a complete format.
+// position takes the topic ID, metadata, epoch and progress only from a complete format.
 func (rec record) position(complete bool) (offsetstore.Position, error) {
 	p := offsetstore.Position{Topic: rec[colTopic]}
 	if p.Topic == "" {
@@ -78,12 +80,31 @@ func (rec record) position(complete bool) (offsetstore.Position, error) {
 		if json.Unmarshal([]byte(rec[colEpoch]), &epoch) == nil && counts(epoch, p.Offset) {
 			p.Epoch = epoch
 		}
+		if err == nil {
+			p.Progress, err = parseProgress(rec[colProgress], p.Offset)
+		}
 	}
 	if invalid := p.Validate(); invalid != nil {
 		// Without "invalid argument": the file is at fault, not the caller.
 		return p, fmt.Errorf("%.40q: %s", p.Topic, strings.TrimPrefix(invalid.Error(), offsetstore.ErrInvalid.Error()+": "))
 	}
 	return p, err
+}
+
+// parseProgress returns none for that of another offset, as after an edit.
+func parseProgress(text string, offset int64) (offsetstore.Progress, error) {
+	p := offsetstore.Position{Offset: offset, Progress: offsetstore.Progress{Offset: -1}}
+	err := json.Unmarshal([]byte(cmp.Or(text, "null")), &p.Progress)
+	if err == nil {
+		_, err = checkpoint.FinishedAhead(p)
+	}
+	if err != nil {
+		return offsetstore.Progress{}, errors.New("the progress is damaged; without it, the records that it covered come again")
+	}
+	if p.Progress.Offset != offset || p.Progress.Data == "" {
+		return offsetstore.Progress{}, nil
+	}
+	return p.Progress, nil
 }
 
 // isPastCut reports whether describe counted the lag from below the offset, as it does from a cut in the log.

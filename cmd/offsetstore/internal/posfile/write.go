@@ -56,6 +56,9 @@ func WriteJSON(w io.Writer, positions []offsetstore.Position) error {
 			// It repeats the offset, so that an edit of the other one leaves it unknown.
 			fmt.Fprintf(out, `,"epoch":{"number":%d,"offset":%d}`, p.Epoch.Number, p.Epoch.Offset)
 		}
+		if p.Progress.Offset == p.Offset && p.Progress.Data != "" {
+			fmt.Fprintf(out, `,"progress":{"offset":%d,"data":"%s"}`, p.Progress.Offset, p.Progress.Data)
+		}
 		fmt.Fprint(out, "}")
 	}
 	fmt.Fprint(out, "\n]}\n")

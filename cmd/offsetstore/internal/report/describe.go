@@ -42,7 +42,7 @@ func (d *Describer) write(rows []Row) error {
 	case "json":
 		return output.WriteJSON(d.console.Out, slices.Values(rows))
 	case "csv":
-		table := d.allColumns(rows).Without("LEADER-EPOCH", "AGE", "METADATA")
+		table := d.allColumns(rows).Without("LEADER-EPOCH", "FINISHED-AHEAD", "AGE", "METADATA")
 		if !d.AllGroups {
 			table.Without("GROUP")
 		}
@@ -55,7 +55,7 @@ func (d *Describer) write(rows []Row) error {
 }
 
 func (d *Describer) allColumns(rows []Row) output.Table {
-	table := output.NewTable("GROUP", "TOPIC", "PARTITION", "LEADER-EPOCH", "OFFSET", "LOG-START", "LOG-END", "LAG", "AGE", "STATUS", "AGE-SECONDS", "METADATA")
+	table := output.NewTable("GROUP", "TOPIC", "PARTITION", "LEADER-EPOCH", "OFFSET", "FINISHED-AHEAD", "LOG-START", "LOG-END", "LAG", "AGE", "STATUS", "AGE-SECONDS", "METADATA")
 	for _, r := range rows {
 		var epoch, age, status, seconds string
 		if r.stored.Epoch != (offsetstore.Epoch{}) {
@@ -67,7 +67,7 @@ func (d *Describer) allColumns(rows []Row) output.Table {
 		if r.Status != nil {
 			status = *r.Status
 		}
-		table.Add(cmp.Or(r.Group, d.sources[0].Group), r.Topic, r.key().Number(), epoch, output.Number(r.Offset),
+		table.Add(cmp.Or(r.Group, d.sources[0].Group), r.Topic, r.key().Number(), epoch, output.Number(r.Offset), output.Number(r.finishedAhead()),
 			output.Number(r.LogStart), output.Number(r.LogEnd), output.Number(r.Lag), age, status, seconds, output.Metadata(r.stored.Metadata))
 	}
 	return table
@@ -83,14 +83,15 @@ func (d *Describer) table(rows []Row) output.Table {
 		table[0][slices.Index(table[0], "OFFSET")], table[0][slices.Index(table[0], "LOG-END")] = "CURRENT-OFFSET", "LOG-END-OFFSET"
 	}
 	for name, unwanted := range map[string]bool{
-		"GROUP":        !d.KafkaColumns && !d.AllGroups,
-		"LEADER-EPOCH": !d.Verbose,
-		"LOG-START":    alone || d.KafkaColumns,
-		"LOG-END":      alone,
-		"LAG":          alone,
-		"AGE":          !d.Age,
-		"STATUS":       alone && !slices.ContainsFunc(rows, func(r Row) bool { return r.Offset == nil }),
-		"METADATA":     d.KafkaColumns || !slices.ContainsFunc(rows, func(r Row) bool { return r.stored.Metadata != "" }),
+		"GROUP":          !d.KafkaColumns && !d.AllGroups,
+		"LEADER-EPOCH":   !d.Verbose,
+		"FINISHED-AHEAD": !d.Verbose || !slices.ContainsFunc(rows, func(r Row) bool { return r.stored.Progress.Data != "" }),
+		"LOG-START":      alone || d.KafkaColumns,
+		"LOG-END":        alone,
+		"LAG":            alone,
+		"AGE":            !d.Age,
+		"STATUS":         alone && !slices.ContainsFunc(rows, func(r Row) bool { return r.Offset == nil }),
+		"METADATA":       d.KafkaColumns || !slices.ContainsFunc(rows, func(r Row) bool { return r.stored.Metadata != "" }),
 	} {
 		if unwanted {
 			table.Without(name)

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/cluster"
 	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/output"
 	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/part"
@@ -64,7 +65,11 @@ func (p *Peek) records(ctx context.Context, keys []part.Key, logs cluster.Logs) 
 			from, found, err := p.start(k, logs)
 			shown := int64(0)
 			if err == nil && found {
-				for r, failure := range p.Broker.Records(ctx, k, from, logs[k]) {
+				finished, _ := checkpoint.FinishedAhead(p.Stored.Positions[k]) // start has refused damage
+				for r, failure := range p.Broker.Records(ctx, k, part.NextUnfinished(finished, from), logs[k]) {
+					if failure == nil && part.NextUnfinished(finished, r.Offset) > r.Offset {
+						continue
+					}
 					if err = failure; err == nil && !yield(r) {
 						return
 					}

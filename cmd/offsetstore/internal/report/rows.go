@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/cluster"
 	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/output"
 	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/part"
@@ -45,6 +46,19 @@ func (r Row) name() string {
 		return fmt.Sprintf("%s of group %q", r.key(), r.Group)
 	}
 	return r.key().String()
+}
+
+// finishedAhead counts offsets, so gaps too. It is nil if that is not known.
+func (r Row) finishedAhead() *int64 {
+	ranges, err := checkpoint.FinishedAhead(r.stored)
+	if err != nil || r.Offset == nil {
+		return nil
+	}
+	var n int64
+	for _, finished := range ranges {
+		n += finished.Next - finished.First
+	}
+	return &n
 }
 
 func (r Row) isMissing() bool { return r.Status != nil && *r.Status == missing }
@@ -188,7 +202,11 @@ func (d *Describer) addAges(ctx context.Context, rows []Row, known cluster.Logs)
 		turns <- struct{}{}
 		reading.Go(func() {
 			defer func() { <-turns }()
-			switch oldest, err := d.broker.OldestFrom(ctx, r.key(), *r.LogEnd-*r.Lag, known[r.key()]); {
+			finished, _ := checkpoint.FinishedAhead(r.stored) // a row that has a lag is not damaged
+			if *r.Status != cluster.OK {
+				finished = nil
+			}
+			switch oldest, err := d.broker.OldestFrom(ctx, r.key(), part.NextUnfinished(finished, *r.LogEnd-*r.Lag), known[r.key()]); {
 			case err != nil:
 				r.warning = errors.Join(r.warning, fmt.Errorf("the age is not known: %w", err))
 			case oldest.IsZero():

@@ -30,7 +30,7 @@ func (r *planner) position(k part.Key) (p offsetstore.Position, err error) {
 	if p = r.old.Positions[k]; r.Scenario == AsOf {
 		p = r.given[k]
 	}
-	p.Topic, p.Partition = k.Topic, k.Partition
+	p.Topic, p.Partition, p.Progress = k.Topic, k.Partition, offsetstore.Progress{}
 	if p.Offset, err = r.target(k); err != nil {
 		return p, err
 	}
@@ -90,7 +90,7 @@ func (r *planner) fromStored(k part.Key) (int64, error) {
 	const wayOut = "use --to-offset, --to-earliest or --to-latest"
 	old, stored := r.old.Positions[k]
 	switch {
-	case r.old.Damaged[k] != nil:
+	case r.old.Damaged[k] != nil && !stored:
 		return 0, fmt.Errorf("--%s needs a readable position; %s: %w", r.Scenario, wayOut, r.old.Damaged[k])
 	case !stored && r.Scenario == ToCurrent:
 		return r.logs[k].End, nil

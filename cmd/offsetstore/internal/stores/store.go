@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/cluster"
 	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/output"
 	"github.com/offsetstore/offsetstore/cmd/offsetstore/internal/part"
@@ -82,7 +83,7 @@ func (s Store) WritePage(ctx context.Context, page string, data []byte) error {
 // Contents is what a store holds.
 type Contents struct {
 	Positions map[part.Key]offsetstore.Position
-	Damaged   map[part.Key]*offsetstore.Error
+	Damaged   map[part.Key]*offsetstore.Error // one whose progress alone is damaged is in Positions too
 }
 
 // Read lists the positions in scope. Damage to a partition is part of the result.
@@ -99,6 +100,9 @@ func (s Store) Read(ctx context.Context, in part.Scope) (Contents, error) {
 	for _, p := range positions {
 		if k := part.Of(p); in.Has(k) {
 			c.Positions[k] = p
+			if _, err := checkpoint.FinishedAhead(p); err != nil {
+				c.Damaged[k] = &offsetstore.Error{Op: "list", Topic: p.Topic, Partition: p.Partition, Err: err}
+			}
 		}
 	}
 	return c, c.noteDamage(err, in)

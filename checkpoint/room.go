@@ -1,0 +1,133 @@
+package checkpoint
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/offsetstore/offsetstore"
+	"github.com/offsetstore/offsetstore/internal/core"
+	"github.com/offsetstore/offsetstore/internal/progress"
+)
+
+// Room returns nil if Track would not wait, and otherwise a channel that is closed when
+// that may have changed.
+//
+// There is room while fewer than MaxInFlight records are unfinished, and the progress is
+// sure to fit. On a store that keeps no progress, the count starts at the oldest
+// unfinished record, since all from there on would come again.
+func (p *Partition) Room() <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended != nil || p.hasRoom() {
+		return nil
+	}
+	p.noteFull()
+	return p.nextChange()
+}
+
+// KeepsProgress reports whether the store is known to keep [offsetstore.Progress]. That shows
+// once some has been read or written.
+func (p *Partition) KeepsProgress() bool { return p.c.keeps.yes.Load() && !p.c.cfg.AtMostOnce }
+
+// The methods below need p.mu.
+
+func (p *Partition) hasRoom() bool {
+	w, most := &p.window, p.c.cfg.MaxInFlight
+	// A loop of one's own may track a long run before it acks any.
+	if w.span() < most && (p.fits() || !p.log.subscribed && w.ackedTo <= p.acked.offset || p.c.keeps.isNo()) {
+		return true
+	}
+	return w.len() < most && p.KeepsProgress() && p.fits()
+}
+
+// fits reports whether the progress has room for one more step, in any order of acks.
+func (p *Partition) fits() bool {
+	return p.window.cost+3*progress.MaxCost <= progress.Room || p.frontier-p.acked.offset < progress.AnyPattern || p.c.cfg.AtMostOnce
+}
+
+// noteFull follows a hasRoom that was false.
+func (p *Partition) noteFull() {
+	if p.fullSince.IsZero() {
+		p.fullSince = time.Now()
+	}
+	if c := p.c; p.window.len() < c.cfg.MaxInFlight && !c.cfg.AtMostOnce && c.keeps.isUnknown() && p.writing == nil && p.known {
+		p.probe()
+	}
+}
+
+// whyFull is for the Monitor.
+func (p *Partition) whyFull() error {
+	switch most := p.c.cfg.MaxInFlight; {
+	case p.window.len() >= most:
+		return fmt.Errorf("%d records are unfinished, which is MaxInFlight", most)
+	case !p.KeepsProgress():
+		return fmt.Errorf("it is MaxInFlight records past offset %d, and the store keeps no progress", p.acked.offset)
+	}
+	return fmt.Errorf("its progress is full, with %d unfinished records from offset %d on", p.window.len(), p.acked.offset)
+}
+
+func (p *Partition) nextChange() chan struct{} {
+	if p.room == nil {
+		p.room = make(chan struct{})
+	}
+	return p.room
+}
+
+func (p *Partition) wake() {
+	if p.room != nil {
+		close(p.room)
+		p.room, p.fullSince = nil, time.Time{}
+	}
+}
+
+// probe stores an empty progress with the position that is stored, to see whether it comes
+// back. It cannot store what is acked, since the loop may not want a commit yet.
+func (p *Partition) probe() {
+	position := p.stored()
+	position.Token, position.Progress.Offset = p.token, position.Offset
+	position.Progress.Data, _ = progress.Progress{Epoch: -1}.Encode(position.Offset)
+	w := &write{parts: []pending{{p, p.savedVersion}}, positions: []offsetstore.Position{position}, began: time.Now(), landed: make(chan struct{}), reported: make(chan struct{})}
+	p.writing = w.landed
+	p.changed()
+	p.c.tasks.Add(1)
+	go func() {
+		ctx, cancel := context.WithTimeout(p.c.life, storeTimeout)
+		defer cancel()
+		p.c.writes <- struct{}{}
+		p.c.run(ctx, w)
+	}()
+}
+
+// keeping is whether the store keeps progress. No type can tell, since a wrapper may drop
+// it, and a table may lack its column for a while.
+type keeping struct {
+	yes     atomic.Bool
+	noUntil atomic.Pointer[time.Time]
+}
+
+func (k *keeping) isNo() bool {
+	until := k.noUntil.Load()
+	return !k.yes.Load() && until != nil && time.Now().Before(*until)
+}
+
+func (k *keeping) isUnknown() bool { return !k.yes.Load() && !k.isNo() }
+
+// readBack finds out from positions that have just been written.
+func (c *Checkpointer) readBack(ctx context.Context, written []offsetstore.Position) {
+	i := slices.IndexFunc(written, func(p offsetstore.Position) bool { return p.Progress.Data != "" })
+	if i < 0 || !c.keeps.isUnknown() {
+		return
+	}
+	switch stored, _ := c.store.Get(ctx, written[i].Topic, written[i].Partition); {
+	case stored != nil && stored.Progress == written[i].Progress:
+		c.keeps.yes.Store(true)
+	case stored != nil && stored.Offset == written[i].Offset:
+		until := time.Now().Add(time.Minute)
+		c.keeps.noUntil.Store(&until)
+	default:
+		core.Sleep(ctx, logPatience) // the read has failed, or someone else has written; another probe may follow at once
+	}
+}
