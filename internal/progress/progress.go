@@ -73,7 +73,7 @@ func (p Progress) Encode(offset int64) (data string, whole bool) {
 	finished := p.Finished.Within(offset, math.MaxInt64)
 	body, covers := encodeRuns(finished, offset)
 	kind := byte(kindRuns)
-	if near := finished.Within(offset, offset+min(AnyPattern, math.MaxInt64-offset)); near.End() > covers || near.End() == covers && (covers-offset)/8 < int64(len(body))-1 {
+	if near := finished.Within(offset, offset+min(AnyPattern, math.MaxInt64-offset)); near.End() > covers || near.End() == covers && max(0, covers-offset)/8 < int64(len(body))-1 {
 		kind, body, covers = kindBits, encodeBits(near, offset), near.End()
 	}
 	b := binary.AppendUvarint([]byte{kind}, uint64(max(0, int64(p.Epoch)+1)))

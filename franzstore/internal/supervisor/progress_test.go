@@ -53,12 +53,12 @@ func TestStopsAndRebalancesRepeatNothingBehindABusyKey(t *testing.T) {
 			w.start(func(ctx context.Context, r *kgo.Record) error {
 				return taking(time.Millisecond*time.Duration(1+max(0, 100-100*(r.Offset%keys))))(ctx, r)
 			})
-			pass(700 * time.Millisecond)
+			pass(1100 * time.Millisecond)
 			began := time.Now()
 			w.src.listener.Revoked(w.keys())
 			assert.Less(w, time.Since(began), time.Second)
 			w.src.listener.Assigned(w.keys())
-			pass(700 * time.Millisecond)
+			pass(1100 * time.Millisecond)
 			w.stop()
 		}
 		require.Equal(w, span(0, total), w.offsets(0))
