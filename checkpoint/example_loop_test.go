@@ -47,6 +47,9 @@ func consume(ctx context.Context, store offsetstore.Store, bounds checkpoint.Bou
 		return err
 	}
 	for record := range readFrom(part.Next()) {
+		if part.Finished(record.Offset) {
+			continue
+		}
 		ticket, err := part.Track(ctx, record.Offset)
 		if err != nil {
 			return err

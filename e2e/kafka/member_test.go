@@ -72,7 +72,7 @@ func memberProcess(args []string) error {
 		return err
 	}
 	if m.Archive != "" {
-		cfg.StableBatches, cfg.BatchSize, cfg.InstanceID = true, 20+rand.IntN(60), fmt.Sprint("member-", m.Number)
+		cfg.StableBatches, cfg.BatchSize, cfg.InstanceID = true, 200+rand.IntN(400), fmt.Sprint("member-", m.Number)
 		return c.consumeBatch(ctx, store, cfg, func(ctx context.Context, batch []record) error {
 			if err := writeBatch(m.Archive, franzstore.BatchID(ctx), batch); err != nil {
 				return err

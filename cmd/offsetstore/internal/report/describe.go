@@ -90,7 +90,7 @@ func (d *Describer) table(rows []Row) output.Table {
 		"LOG-END":        alone,
 		"LAG":            alone,
 		"AGE":            !d.Age,
-		"STATUS":         alone && !slices.ContainsFunc(rows, func(r Row) bool { return r.Offset == nil }),
+		"STATUS":         alone && !slices.ContainsFunc(rows, func(r Row) bool { return r.Status != nil }),
 		"METADATA":       d.KafkaColumns || !slices.ContainsFunc(rows, func(r Row) bool { return r.stored.Metadata != "" }),
 	} {
 		if unwanted {
