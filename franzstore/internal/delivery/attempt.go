@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/offsetstore/offsetstore/franzstore/internal/feed"
 	"github.com/offsetstore/offsetstore/franzstore/internal/wait"
 )
 
@@ -41,6 +42,14 @@ func call(f func() error) (err error) {
 
 // run works on the job until it is done, has failed or has to wait.
 func (j *job) run() {
+	// Slow handlers must not keep a poll alive each. Quick ones seldom overlap, and are spared the copy.
+	const mostBorrowing = 2
+	if j.d.borrowing.Add(1) <= mostBorrowing {
+		defer j.d.borrowing.Add(-1)
+	} else {
+		j.d.borrowing.Add(-1)
+		j.copyRecords()
+	}
 	s := j.items[0].stream
 	j.ctx, j.trying = s.handlers, s.trying
 	if len(j.streams) > 1 { // the end of any of its streams is the end of the whole
@@ -60,6 +69,14 @@ func (j *job) run() {
 		result = j.attempt()
 	}
 	j.conclude(result)
+}
+
+func (j *job) copyRecords() {
+	for i := j.held; i < len(j.items); i++ {
+		if it := &j.items[i]; it.record != nil {
+			it.record = feed.Copy(it.record)
+		}
+	}
 }
 
 func untilAnyEnds(streams []*Stream, of func(*Stream) context.Context) (context.Context, func()) {

@@ -62,15 +62,16 @@ type Consumer struct {
 
 // Dispatcher delivers the records of one consumer.
 type Dispatcher struct {
-	cfg      Config
-	handler  Handler
-	consumer Consumer
-	mode     mode
-	unwatch  []func() bool
-	workers  sync.WaitGroup
-	brake    brake
-	counts   counters
-	busy     atomic.Int64 // workers that are not asleep
+	cfg       Config
+	handler   Handler
+	consumer  Consumer
+	mode      mode
+	unwatch   []func() bool
+	workers   sync.WaitGroup
+	brake     brake
+	counts    counters
+	busy      atomic.Int64 // workers that are not asleep
+	borrowing atomic.Int64 // running jobs whose records keep a poll alive
 
 	mu        sync.Mutex
 	wake      sync.Cond
@@ -96,7 +97,6 @@ type Dispatcher struct {
 	spare     []item    // empty, for the next batch
 	gathered  int       // records in open batches
 	retrying  int       // jobs
-	borrowing int       // running jobs whose records keep a poll alive
 
 	brokenTransactions map[source.Key]int // since the last that committed
 }
@@ -239,7 +239,6 @@ func (d *Dispatcher) start(j *job) *job {
 			j.since = time.Now()
 		}
 	}
-	j.borrowOrCopy()
 	return j
 }
 
@@ -252,10 +251,6 @@ func (d *Dispatcher) enqueue(j *job) {
 // settle takes a job back from its worker.
 func (d *Dispatcher) settle(j *job) {
 	d.noticeEnd()
-	if j.borrows {
-		j.borrows = false
-		d.borrowing--
-	}
 	if j.failure = j.lastError; j.result != errRetry { //nolint:errorlint // it is never wrapped
 		if d.finish(j, j.result); j.held == 0 && !j.isBatch { // it has never waited, so no list has it
 			d.spareJobs = append(d.spareJobs, j)

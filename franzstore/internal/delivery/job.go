@@ -25,7 +25,6 @@ type job struct {
 	queuedAt uint64
 	timer    *time.Timer // of a retry
 	held     int         // how many of the items count against the budget
-	borrows  bool        // it counts in d.borrowing
 
 	// These are its worker's.
 	ctx       context.Context // the handler's
@@ -101,21 +100,6 @@ func release(items []item) {
 func (j *job) hold() {
 	hold(j.items[j.held:])
 	j.held = len(j.items)
-}
-
-// borrowOrCopy keeps slow handlers from holding a poll alive each. Quick ones seldom overlap,
-// and so are spared the copy.
-func (j *job) borrowOrCopy() {
-	const mostBorrowing = 2
-	if j.borrows = j.d.borrowing < mostBorrowing && j.held < len(j.items); j.borrows {
-		j.d.borrowing++
-		return
-	}
-	for i := j.held; i < len(j.items); i++ {
-		if it := &j.items[i]; it.record != nil {
-			it.record = feed.Copy(it.record)
-		}
-	}
 }
 
 func (j *job) release() {
