@@ -75,7 +75,7 @@ func TestTheGoldenEpochsAreReadAndWrittenUnchanged(t *testing.T) {
 
 func TestTheGoldenProgressIsKeptUntilTheFirstLineIsEdited(t *testing.T) {
 	const golden, file = "testdata/golden-v1-progress", "orders/0.offset"
-	want := offsetstore.Position{Topic: "orders", Offset: 42, Epoch: offsetstore.Epoch{Number: 7, Offset: 42}, Progress: offsetstore.Progress{Offset: 42, Data: "AQgA+g6t8P///z8CYkiOCw"}}
+	want := offsetstore.Position{Topic: "orders", Offset: 42, Epoch: offsetstore.Epoch{Number: 7, Offset: 42}, Progress: offsetstore.Progress{Offset: 42, Data: "AQi+BwD6Dq3w////PwLmuMg7"}}
 	got, err := filetest.Open(t, golden, offsetstore.ReadOnly()).Get(t.Context(), "orders", 0)
 	require.NoError(t, err)
 	assert.Equal(t, &want, got)

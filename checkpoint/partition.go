@@ -271,7 +271,7 @@ func (p *Partition) noteSaved(position offsetstore.Position, now time.Time) {
 
 // dropTickets keeps what was acked out of order.
 func (p *Partition) dropTickets() {
-	p.ahead.Finished = p.ahead.Finished.Union(p.window.finished())
+	p.ahead.Finished, p.ahead.EpochTo = p.ahead.Finished.Union(p.window.finished()), max(p.ahead.EpochTo, p.window.ackedTo)
 	p.window.clear()
 	p.notes = nil
 	p.wake()

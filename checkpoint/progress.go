@@ -15,7 +15,9 @@ import (
 type ahead struct {
 	progress.Progress       // its ranges are those from before this assignment
 	passable          int64 // how far the position may move over them by itself
-	isStale           bool  // acked.progress must be encoded again
+	cost              int   // of its ranges from costFrom on
+	costFrom          int64
+	isStale           bool // acked.progress must be encoded again
 }
 
 func (a *ahead) pass(offset int64) int64 {
@@ -66,7 +68,8 @@ func FinishedAhead(stored offsetstore.Position) (ranges []Range, _ error) {
 func decodeProgress(p offsetstore.Position) (progress.Progress, error) {
 	decoded, err := progress.Decode(core.ProgressAt(p.Offset, p.Progress).Data, p.Offset)
 	if err != nil {
-		err = fmt.Errorf("%w: the progress at offset %d: %w; offsetstore reset --to-current drops it, and the records that it covered come again", offsetstore.ErrCorrupt, p.Offset, err)
+		err = fmt.Errorf("%w: the progress at offset %d: %w; `offsetstore set %s %d %[2]d` drops it, and the records that it covered come again",
+			offsetstore.ErrCorrupt, p.Offset, err, p.Topic, p.Partition)
 	}
 	return decoded, err
 }
@@ -85,10 +88,10 @@ func (p *Partition) SetSkipped(ctx context.Context, offset int64, skipped bool) 
 		} else {
 			changed.Finished = before.Within(0, offset).Union(before.Within(offset+1, math.MaxInt64))
 		}
-		if _, whole := changed.Encode(p.acked.offset); !whole {
+		if _, whole := changed.Encode(p.acked.offset, p.c.keeps.limit()); !whole {
 			return fmt.Errorf("%w: the progress has no room for offset %d", offsetstore.ErrInvalid, offset)
 		}
-		p.ahead.Progress = changed
+		p.ahead.Progress, p.ahead.costFrom = changed, -1
 		p.inherits.Store(true)
 		return nil
 	})
@@ -107,7 +110,7 @@ func (p *Partition) BeginBatch(ctx context.Context, end int64) (name int64, _ er
 		if b.Next <= p.acked.offset {
 			b.First = p.acked.offset
 		}
-		name, b.Next = b.First, end
+		name, b.Next, p.ahead.EpochTo = b.First, end, max(p.ahead.EpochTo, end)
 		return nil
 	})
 	return name, err
@@ -185,7 +188,7 @@ func intactTo(ctx context.Context, log Bounds, stored offsetstore.Position, know
 			return 0, nil
 		case err != nil:
 			return 0, err
-		case end < 0 || min(intact, end) >= known.End():
+		case end < 0 || end >= known.Vouched():
 			return intact, nil
 		default:
 			intact = min(intact, end)
@@ -199,12 +202,12 @@ func intactTo(ctx context.Context, log Bounds, stored offsetstore.Position, know
 // cutAt takes a record's epoch. One that is newer than the progress, below its end, shows a cut since Assign.
 func (p *Partition) cutAt(offset int64, epoch int32) {
 	a := &p.ahead
-	if a.Epoch >= 0 && epoch > a.Epoch && offset < a.End() {
+	if a.Epoch >= 0 && epoch > a.Epoch && offset < a.Vouched() {
 		a.Progress = a.Before(offset)
 		p.changed()
 	}
-	if a.Epoch >= 0 || offset >= a.End()-1 { // or else what lies further on may be of any epoch
-		a.Epoch = max(a.Epoch, epoch)
+	if epoch >= 0 {
+		a.Epoch, a.EpochTo = max(a.Epoch, epoch), max(a.EpochTo, offset+1)
 	}
 }
 
@@ -227,8 +230,8 @@ func (p *Partition) progressAt(offset int64) (data string) {
 	if max(all.End(), p.window.ackedTo) <= offset || p.c.keeps.isNo() {
 		return ""
 	}
-	if all.Finished = p.finishedFrom(offset); all.End() > offset {
-		data, _ = all.Encode(offset)
+	if all.Finished, all.EpochTo = p.finishedFrom(offset), max(all.EpochTo, p.window.ackedTo); all.End() > offset {
+		data, _ = all.Encode(offset, p.c.keeps.limit())
 	}
 	return data
 }
@@ -238,5 +241,5 @@ func (p *Partition) finishedFrom(offset int64) progress.Set {
 }
 
 func (p *Partition) dropProgress() {
-	p.ahead = ahead{Progress: progress.Progress{Epoch: -1}, isStale: true}
+	p.ahead = ahead{Progress: progress.Progress{Epoch: -1}, costFrom: -1, isStale: true}
 }

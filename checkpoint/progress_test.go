@@ -324,3 +324,20 @@ func TestAStoreWithoutProgressRefusesABatchAndASkip(t *testing.T) {
 	require.ErrorIs(t, err, offsetstore.ErrInvalid)
 	require.ErrorIs(t, p.SetSkipped(ctx, 5, true), offsetstore.ErrInvalid)
 }
+
+func TestAMarkWithoutAnEpochNeitherHidesACutNorLooksLikeOne(t *testing.T) {
+	for epochEnd, want := range map[int64][]checkpoint.Range{7: {{First: 4, Next: 7}}, 10: {{First: 4, Next: 10}, {First: 40, Next: 41}}} {
+		bubble(t, byHand, func(t *testing.T, s *fakeStore, c *checkpoint.Checkpointer, p *checkpoint.Partition) {
+			require.NoError(t, p.SetSkipped(ctx, 40, true))
+			leaveAHole(t, p)
+			p, err := c.Assign(ctx, topic, 0, func(context.Context) (checkpoint.Bounds, error) {
+				return checkpoint.Bounds{End: 50, Epochs: epochEnds{5: epochEnd}}, nil
+			})
+			require.NoError(t, err)
+			p.NoteEpoch(epochEnd, 6)
+			require.NoError(t, p.Revoke(ctx))
+			_, finished := storedAt(t, s)
+			require.Equal(t, want, finished)
+		})
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/internal/core"
 	"github.com/offsetstore/offsetstore/internal/progress"
+	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
 // Room returns nil if Track would not wait, and otherwise a channel that is closed when
@@ -37,7 +38,7 @@ func (p *Partition) KeepsProgress() bool { return p.c.keeps.yes.Load() && !p.c.c
 func (p *Partition) hasRoom() bool {
 	w, most := &p.window, p.c.cfg.MaxInFlight
 	// A loop of one's own may track a long run before it acks any.
-	if w.span() < most && (p.fits() || !p.log.subscribed && w.ackedTo <= p.acked.offset || p.c.keeps.isNo()) {
+	if w.len() == 0 || w.span() < most && (p.fits() || !p.log.subscribed && w.ackedTo <= p.acked.offset || p.c.keeps.isNo()) {
 		return true
 	}
 	return w.len() < most && p.KeepsProgress() && p.fits()
@@ -45,7 +46,16 @@ func (p *Partition) hasRoom() bool {
 
 // fits reports whether the progress has room for one more step, in any order of acks.
 func (p *Partition) fits() bool {
-	return p.window.cost+3*progress.MaxCost <= progress.Room || p.frontier-p.acked.offset < progress.AnyPattern || p.c.cfg.AtMostOnce
+	a, room := &p.ahead, progress.Room(p.c.keeps.limit())
+	if max(p.frontier, a.Finished.End())-p.acked.offset < 8*int64(room) || p.c.cfg.AtMostOnce {
+		return true
+	}
+	// What lies ahead only gets cheaper, so it is counted again only when that matters.
+	left := room - p.window.cost - 3*progress.MaxCost
+	if a.costFrom < 0 || a.cost > left && a.costFrom != p.frontier {
+		a.cost, a.costFrom = a.Finished.CostFrom(p.frontier), p.frontier
+	}
+	return a.cost <= left
 }
 
 // noteFull follows a hasRoom that was false.
@@ -88,7 +98,7 @@ func (p *Partition) wake() {
 func (p *Partition) probe() {
 	position := p.stored()
 	position.Token, position.Progress.Offset = p.token, position.Offset
-	position.Progress.Data, _ = progress.Progress{Epoch: -1}.Encode(position.Offset)
+	position.Progress.Data, _ = progress.Progress{Epoch: -1}.Encode(position.Offset, 0)
 	w := &write{parts: []pending{{p, p.savedVersion}}, positions: []offsetstore.Position{position}, began: time.Now(), landed: make(chan struct{}), reported: make(chan struct{})}
 	p.writing = w.landed
 	p.changed()
@@ -107,6 +117,9 @@ type keeping struct {
 	yes     atomic.Bool
 	noUntil atomic.Pointer[time.Time]
 }
+
+// limit returns the most characters that the store takes.
+func (k *keeping) limit() int { return valid.MaxProgress }
 
 func (k *keeping) isNo() bool {
 	until := k.noUntil.Load()

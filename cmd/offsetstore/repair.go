@@ -53,7 +53,11 @@ the set command that mends it, for you to fill in the offset, and exits 1.`,
 			if strings.HasPrefix(topic, "-") {
 				topic = "-- " + topic
 			}
-			return fmt.Sprintf("%s set %s %d OFFSET", command, topic, damage.Partition)
+			offset := "OFFSET"
+			if p, _ := s.Position(ctx, part.In(damage.Topic, damage.Partition)); p != nil { // only its progress is damaged
+				offset = output.Offset(p)
+			}
+			return fmt.Sprintf("%s set %s %d %s", command, topic, damage.Partition, offset)
 		}, "mend each with its set command, where OFFSET is the next record to read")
 	})
 	return cmd

@@ -355,4 +355,4 @@ func TestSaramaErrorsAreFoundByItsOwnNames(t *testing.T) {
 }
 
 // firstFetch is the limit of a response until records have shown their size.
-const firstFetch = 16 << 10
+const firstFetch = 128 << 10

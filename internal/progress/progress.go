@@ -5,7 +5,7 @@
 // It is base64 without padding, of these bytes. Numbers are uvarints.
 //
 //	kind      one byte: 1 for runs, 2 for bits
-//	epoch     plus one, or 0 if it is unknown
+//	epoch     plus one, or 0 if it is unknown; after an epoch, EpochTo less the offset
 //	batch     its end less the offset, or 0 for none; after an end, the offset less its start
 //	body      runs: for each finished range, its length times two. That is plus one if the
 //	                unfinished offsets before the range are not exactly one, and their
@@ -32,17 +32,20 @@ import (
 type Progress struct {
 	Finished Set
 	Batch    Range // a stable batch that is with a handler; it may start below the position
-	Epoch    int32 // the newest leader epoch that the log had shown, so no less than theirs; -1 if unknown
+
+	// Epoch is the newest leader epoch that the log had shown, or -1. No record below EpochTo had a
+	// later one. Beyond that lie only marks that an operator has made without a broker.
+	Epoch   int32
+	EpochTo int64
 }
 
-const (
-	kindRuns, kindBits = 1, 2
+const kindRuns, kindBits = 1, 2
 
-	// Room is the most bytes of a body.
-	Room = valid.MaxProgress/4*3 - (1 + binary.MaxVarintLen32 + 2*binary.MaxVarintLen64 + crc32.Size)
-	// AnyPattern is how many offsets from the position on fit in any case.
-	AnyPattern = 8 * Room
-)
+// Room returns the most bytes of a body in so many characters. Any pattern fits within 8 times
+// as many offsets.
+func Room(characters int) int {
+	return max(0, characters/4*3-(1+binary.MaxVarintLen32+3*binary.MaxVarintLen64+crc32.Size))
+}
 
 // Cost bounds the bytes that an unfinished range adds to a body of runs, given the number of
 // finished offsets before it. The sum does not grow when ranges are finished. The last
@@ -61,22 +64,28 @@ const MaxCost = 2 * binary.MaxVarintLen64
 // End returns the offset after all that p speaks of, or 0.
 func (p Progress) End() int64 { return max(p.Finished.End(), p.Batch.Next) }
 
+// Vouched returns the offset below which Epoch can show that p's records were cut.
+func (p Progress) Vouched() int64 { return min(p.End(), p.EpochTo) }
+
 // Before returns what is left of p in a log that was cut at an offset.
 func (p Progress) Before(cut int64) Progress {
-	p.Finished, p.Batch.Next = p.Finished.Within(0, cut), min(p.Batch.Next, cut)
+	p.Finished, p.Batch.Next, p.EpochTo = p.Finished.Within(0, cut), min(p.Batch.Next, cut), min(p.EpochTo, cut)
 	return p
 }
 
-// Encode returns p for a position at offset, and whether it is whole. What does not fit is the
+// Encode returns p for a position at offset, in so many characters, and whether it is whole. What does not fit is the
 // highest ranges, since a key's older record must not be repeated after a newer one is passed over.
-func (p Progress) Encode(offset int64) (data string, whole bool) {
+func (p Progress) Encode(offset int64, characters int) (data string, whole bool) {
 	finished := p.Finished.Within(offset, math.MaxInt64)
-	body, covers := encodeRuns(finished, offset)
+	body, covers := encodeRuns(finished, offset, Room(characters))
 	kind := byte(kindRuns)
-	if near := finished.Within(offset, offset+min(AnyPattern, math.MaxInt64-offset)); near.End() > covers || near.End() == covers && max(0, covers-offset)/8 < int64(len(body))-1 {
+	if near := finished.Within(offset, offset+min(8*int64(Room(characters)), math.MaxInt64-offset)); near.End() > covers || near.End() == covers && max(0, covers-offset)/8 < int64(len(body))-1 {
 		kind, body, covers = kindBits, encodeBits(near, offset), near.End()
 	}
 	b := binary.AppendUvarint([]byte{kind}, uint64(max(0, int64(p.Epoch)+1)))
+	if p.Epoch >= 0 {
+		b = binary.AppendUvarint(b, uint64(max(0, p.Vouched()-offset)))
+	}
 	if b = binary.AppendUvarint(b, uint64(max(0, p.Batch.Next-offset))); p.Batch.Next > offset {
 		b = binary.AppendUvarint(b, uint64(max(0, offset-p.Batch.First)))
 	}
@@ -85,7 +94,7 @@ func (p Progress) Encode(offset int64) (data string, whole bool) {
 }
 
 // encodeRuns also returns the end of the last range that has fitted.
-func encodeRuns(finished Set, offset int64) (body []byte, covers int64) {
+func encodeRuns(finished Set, offset int64, room int) (body []byte, covers int64) {
 	for _, r := range finished {
 		before, length := body, uint64(r.Next-r.First)<<1
 		if unfinished := r.First - max(offset, covers); unfinished == 1 {
@@ -93,7 +102,7 @@ func encodeRuns(finished Set, offset int64) (body []byte, covers int64) {
 		} else {
 			body = binary.AppendUvarint(binary.AppendUvarint(body, length|1), uint64(unfinished))
 		}
-		if len(body) > Room {
+		if len(body) > room {
 			return before, covers
 		}
 		covers = r.Next
@@ -129,6 +138,9 @@ func Decode(data string, offset int64) (Progress, error) {
 	}
 	d := decoder{rest: b[1:n]}
 	p := Progress{Epoch: int32(int64(d.number(math.MaxInt32+1)) - 1)}
+	if p.Epoch >= 0 {
+		p.EpochTo = d.after(offset, d.number(math.MaxInt64))
+	}
 	if end := d.after(offset, d.number(math.MaxInt64)); end > offset {
 		p.Batch = Range{offset - int64(d.number(uint64(offset))), end}
 	}

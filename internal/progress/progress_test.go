@@ -39,23 +39,17 @@ func TestWhatIsDecodedIsWhatWasEncodedOrItsLowestRanges(t *testing.T) {
 		if rapid.Bool().Draw(t, "has a batch") {
 			p.Batch = Range{rapid.Int64Range(0, offset).Draw(t, "start"), rapid.Int64Min(offset+1).Draw(t, "end")}
 		}
-		data, whole := p.Encode(offset)
+		limit := rapid.SampledFrom([]int{valid.MaxProgress, 4000, 64}).Draw(t, "limit")
+		data, whole := p.Encode(offset, limit)
 		require.NoError(t, valid.Progress(data))
+		require.LessOrEqual(t, len(data), limit)
 		got, err := Decode(data, offset)
 		require.NoError(t, err)
 		require.Equal(t, whole, got.Finished.End() == p.Finished.End())
 		require.True(t, slices.Equal(p.Finished.Within(0, got.Finished.End()), got.Finished))
 		require.Equal(t, Progress{Batch: p.Batch, Epoch: p.Epoch}, Progress{Batch: got.Batch, Epoch: got.Epoch})
 
-		cost, from := MaxCost, offset
-		for i, r := range p.Finished {
-			var before int64
-			if i > 0 {
-				before = from - p.Finished[i-1].First
-			}
-			cost, from = cost+Cost(before, r.First-from), r.Next
-		}
-		require.True(t, whole || cost > Room && p.Finished.End()-offset > AnyPattern, "it was promised to fit")
+		require.True(t, whole || p.Finished.CostFrom(offset) > Room(limit) && p.Finished.End()-offset > 8*int64(Room(limit)), "it was promised to fit")
 	})
 }
 
@@ -68,7 +62,7 @@ func TestThePromisedPatternsFit(t *testing.T) {
 		sparse = sparse.Append(Range{i*1_000_000 + 1, (i + 1) * 1_000_000})
 	}
 	for _, s := range []Set{alternating, sparse} {
-		_, whole := Progress{Finished: s, Batch: Range{0, math.MaxInt64}, Epoch: math.MaxInt32}.Encode(0)
+		_, whole := Progress{Finished: s, Batch: Range{0, math.MaxInt64}, Epoch: math.MaxInt32, EpochTo: math.MaxInt64}.Encode(0, valid.MaxProgress)
 		assert.True(t, whole)
 	}
 }
@@ -100,14 +94,14 @@ func TestASetIsLikeAMap(t *testing.T) {
 
 // golden pins version 1, for a position at 42.
 var golden = map[string]Progress{
-	"AQgA+g6t8P///z8CYkiOCw": {Finished: Set{{43, 1000}, {1002, 1 << 40}}, Epoch: 7},
-	"AgAAyeOk6vE":            {Finished: Set{{42, 43}, {45, 46}, {48, 50}}, Epoch: -1},
-	"AQGCAgIy+s6/":           {Batch: Range{40, 300}, Epoch: 0},
+	"AQi+BwD6Dq3w////PwLmuMg7": {Finished: Set{{43, 1000}, {1002, 1 << 40}}, Epoch: 7, EpochTo: 1000},
+	"AgAAyeOk6vE":              {Finished: Set{{42, 43}, {45, 46}, {48, 50}}, Epoch: -1},
+	"AQGCAoICAmaav0M":          {Batch: Range{40, 300}, Epoch: 0, EpochTo: 300},
 }
 
 func TestTheGoldenProgressIsReadAndWrittenUnchanged(t *testing.T) {
 	for data, p := range golden {
-		encoded, _ := p.Encode(42)
+		encoded, _ := p.Encode(42, valid.MaxProgress)
 		assert.Equal(t, data, encoded)
 		decoded, err := Decode(data, 42)
 		require.NoError(t, err)
@@ -144,9 +138,10 @@ func FuzzDecode(f *testing.F) {
 		for i, r := range p.Finished {
 			require.True(t, offset <= r.First && r.First < r.Next && (i == 0 || p.Finished[i-1].Next < r.First))
 		}
-		if data, whole := p.Encode(offset); whole {
+		if data, whole := p.Encode(offset, valid.MaxProgress); whole {
 			again, err := Decode(data, offset)
 			require.NoError(t, err)
+			p.EpochTo, again.EpochTo = max(offset, p.Vouched()), max(offset, again.Vouched())
 			require.Equal(t, p, again)
 		}
 	})

@@ -67,3 +67,11 @@ func (s Set) Count() (n int64) {
 	}
 	return n
 }
+
+// CostFrom bounds the bytes that the ranges from an offset on take in a body of runs.
+func (s Set) CostFrom(offset int64) (cost int) {
+	for _, r := range s.from(offset) {
+		cost, offset = cost+Cost(r.Next-r.First, max(0, r.First-offset)), r.Next
+	}
+	return cost
+}

@@ -261,7 +261,10 @@ func (d *Dispatcher) settle(j *job) {
 		d.finish(j, errPutOff)
 		return
 	}
-	j.hold()
+	if j.hold(); j.isStarved && !j.items[0].stream.reader.HasRoomToHold() {
+		j.shed() // it has come back whether there was room or not
+	}
+	j.isStarved = false
 	j.since = cmp.Or(j.since, time.Now())
 	d.retrying++
 	j.timer = time.AfterFunc(j.retryIn, func() {

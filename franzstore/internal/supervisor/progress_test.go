@@ -179,3 +179,45 @@ func TestAMemberThatIsStuckOnARecordNoticesItsSkip(t *testing.T) {
 		w.stop()
 	})
 }
+
+func TestRecordsThatFailAfterTheirSecondReadingStayInTheBudget(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		const keys = 1500
+		var upTo atomic.Int64
+		w.src.fill(0, keys, keys, 10)
+		w.src.fill(0, keys, keys, 200<<10)
+		w.fetcher, w.cfg.Workers, w.cfg.Retry = &pollSource{fakeSource: w.src}, 4, times(math.MaxInt, 20*time.Second)
+		heap := liveHeap()
+		w.start(func(_ context.Context, r *kgo.Record) error {
+			if r.Offset >= upTo.Load() {
+				return errHandler
+			}
+			return nil
+		})
+		pass(15 * time.Second)
+		upTo.Store(keys)
+		pass(20 * time.Second)
+		assert.Less(w, liveHeap()-heap, fetchRoom+asideRoom+holdRoom)
+		upTo.Store(2 * keys)
+		pass(time.Minute)
+		w.stop()
+		require.Equal(w, span(0, 2*keys), w.offsets(0))
+	})
+}
+
+func TestAMarkFarAheadOutlastsAProgressThatFillsUp(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		const total, keys, skipped = 260_000, 4, 250_001
+		var isDown atomic.Bool
+		w.src.fill(0, total, keys, 0)
+		w.skip(skipped, true)
+		w.cfg.Workers, w.cfg.Retry = 4, times(math.MaxInt, time.Minute)
+		for _, down := range []bool{true, false} {
+			isDown.Store(down)
+			w.start(downWhile(&isDown, keys))
+			pass(5 * time.Second)
+			w.stop()
+		}
+		require.True(w, slices.Equal(append(span(0, skipped), span(skipped+1, total)...), w.offsets(0)))
+	})
+}
