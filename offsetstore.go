@@ -116,6 +116,24 @@ type Claimer interface {
 	Claim(ctx context.Context, topic string, partition int32) (stored *Position, token int64, err error)
 }
 
+// Move takes a partition from the offset From to a position.
+type Move struct {
+	From int64
+	To   Position
+}
+
+// Transactor is a store that can put the caller's own writes, through a Tx, in one
+// transaction with positions. Package storetest checks one.
+type Transactor[Tx any] interface {
+	Store
+
+	// TransactAll makes all the moves and runs fn, which may be nil, or does nothing. It is
+	// [ErrFenced] unless each stored offset is From and, in a [Claimer], each token is the
+	// latest. nil means that it is known to have committed. fn's error comes back as it is,
+	// unwrapped, only if the connection held; any other error is the store's, and no record's.
+	TransactAll(ctx context.Context, moves []Move, fn func(Tx) error) error
+}
+
 // The causes that callers can test for with [errors.Is].
 var (
 	// ErrInvalid means that an argument is out of bounds. Nothing was written.

@@ -46,7 +46,7 @@ func (s *Subscriber) storeAnchors(ctx context.Context, k core.Key) error {
 		if err != nil {
 			return err
 		}
-		p.Lose()
+		p.Halt()
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
@@ -15,7 +16,7 @@ import (
 // Assign takes a partition on. It claims it if the store is an [offsetstore.Claimer], and
 // otherwise locks it, so that a second consumer gets [offsetstore.ErrLocked].
 // [Partition.Next] then says where to start reading. A start that a reset policy chose is
-// saved before Assign returns.
+// saved before OnAssigned is called and Assign returns.
 //
 // log is called after the position is read, since bounds taken earlier could
 // make a good offset look past the end. An answer that would move or refuse a
@@ -34,19 +35,32 @@ func (c *Checkpointer) Assign(ctx context.Context, topic string, partition int32
 func (c *Checkpointer) AssignFrom(ctx context.Context, topic string, partition int32, log BoundsFunc,
 	fallback func(context.Context) (*offsetstore.Position, error),
 ) (*Partition, error) {
-	return c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, func(ctx context.Context, stored *offsetstore.Position) (*offsetstore.Position, error) {
+	p, err := c.assign(ctx, core.Key{Topic: topic, Partition: partition}, log, func(ctx context.Context, stored *offsetstore.Position) (*offsetstore.Position, error) {
 		if stored != nil || fallback == nil {
 			return stored, nil
 		}
 		return fallback(ctx)
 	})
+	if err != nil {
+		return nil, err
+	}
+	return p.handOver(ctx)
+}
+
+// handOver is the last step of an assignment that is for a loop to read.
+func (p *Partition) handOver(ctx context.Context) (*Partition, error) {
+	if err := p.announce(ctx); err != nil {
+		p.Halt()
+		return nil, p.fail("assign", err)
+	}
+	return p, nil
 }
 
 // resumeFunc returns the position to resume from, or nil, given the one that is stored.
 type resumeFunc func(ctx context.Context, stored *offsetstore.Position) (*offsetstore.Position, error)
 
 func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, resume resumeFunc) (*Partition, error) {
-	p := &Partition{c: c, key: k, log: logView{ask: log}}
+	p := &Partition{c: c, key: k, log: logView{ask: log}, hookTurn: make(chan struct{}, 1)}
 	p.dropProgress()
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	if err := valid.Key(k.Topic, k.Partition); err != nil {
@@ -58,9 +72,12 @@ func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, r
 	assigned := false
 	defer func() {
 		if !assigned { // also if log panics
-			p.Lose()
+			p.Halt()
 		}
 	}()
+	if err := c.announced(k).dismiss(ctx); err != nil {
+		return nil, err
+	}
 	if err := p.start(ctx, resume); err != nil {
 		return nil, err
 	}
@@ -73,8 +90,8 @@ func (c *Checkpointer) assign(ctx context.Context, k core.Key, log BoundsFunc, r
 func (c *Checkpointer) register(ctx context.Context, p *Partition) error {
 	for {
 		c.mu.Lock()
-		closing, old := c.closing, c.parts[p.key]
-		if !closing && old == nil {
+		closing, broken, old := c.closing, c.broken, c.parts[p.key]
+		if !closing && broken == nil && old == nil {
 			c.parts[p.key] = p
 			delete(c.failed, p.key)
 		}
@@ -82,17 +99,20 @@ func (c *Checkpointer) register(ctx context.Context, p *Partition) error {
 		if closing {
 			return errClosed
 		}
-		if old == nil {
-			return nil
+		if old == nil || broken != nil {
+			return broken
 		}
 		old.mu.Lock()
 		phase, failed, writing := old.phase, old.failed, old.writing
 		old.mu.Unlock()
 		if phase == ending && failed { // it has ended by itself, so its owner need not let it go
+			if err := old.dismiss(ctx); err != nil {
+				return err
+			}
 			if err := c.flush(ctx, old); err != nil {
 				return StoreError{err}
 			}
-			old.Lose()
+			old.Halt()
 			continue
 		}
 		if phase < released {
@@ -153,8 +173,9 @@ func (p *Partition) read(ctx context.Context) (*offsetstore.Position, int64, err
 	case <-ctx.Done():
 		return nil, 0, p.fail("assign", noAnswer(ctx))
 	}
-	defer func() { <-p.c.reads }()
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	makeRoom := sync.OnceFunc(func() { <-p.c.reads })
+	defer makeRoom()
+	ctx, cancel := context.WithTimeout(core.OnQueued(ctx, makeRoom), storeTimeout)
 	defer cancel()
 	claimer, claims := p.c.store.(offsetstore.Claimer)
 	done := make(chan struct{})
@@ -222,6 +243,7 @@ func (p *Partition) adopt(start offsetstore.Position, token int64, stored *offse
 		p.noteSaved(*stored, readAt)
 	}
 	p.changed()
+	p.chosen = p.version
 }
 
 func (p *Partition) activate() error {

@@ -25,8 +25,8 @@ import (
 // Config says when to commit and where to start. The zero value is
 // at-least-once delivery with a commit every second.
 type Config struct {
-	// Interval is the time between background commits. 0 means 1 s, and a
-	// negative value means never.
+	// Interval is the time between background commits. 0 means 1 s. With a negative
+	// value there are none, but a revoke and a stop still commit.
 	Interval time.Duration
 
 	// Records also commits after this many acks. 0 means off.
@@ -64,6 +64,25 @@ type Config struct {
 	// NoHistory turns off the notes of where each partition has been, by which the
 	// command rewinds. They are kept in a store that is an [offsetstore.HistoryStore].
 	NoHistory bool
+
+	// OnAssigned comes before a partition's first record, and is the place to load its state.
+	// It and OnRevoked alternate strictly, also around a seek, a fence or a reset. An error
+	// or a panic is permanent, and no OnRevoked follows it.
+	//
+	// One partition's hooks never overlap, and those of different ones may. A hook must not
+	// commit, seek or revoke.
+	OnAssigned func(ctx context.Context, start offsetstore.Position) error
+
+	// OnRevoked comes after a partition's last handler and before its last commit, and gets the
+	// position that is acked. lost says that there will be no such commit, since the partition may
+	// have another owner already. An error or a panic is permanent, and cancels the commit.
+	OnRevoked func(ctx context.Context, last offsetstore.Position, lost bool) error
+
+	// BeforeCommit is the place to flush a sink that holds records back: all that the positions
+	// cover was acked before the call. An error holds the commit back, and it is tried again.
+	// It is called one at a time, also for the commit that follows OnRevoked, and not for a
+	// start or a seek. It does not go with AtMostOnce or Transact.
+	BeforeCommit func(ctx context.Context, positions []offsetstore.Position) error
 }
 
 const (
@@ -99,16 +118,21 @@ type Checkpointer struct {
 
 	reads, writes chan struct{} // semaphores for the calls of the store
 
+	flushTurn chan struct{} // a lock, held during BeforeCommit
+
 	reporting sync.Mutex // keeps the calls of OnCommit apart and in order
 
 	// A Partition's mu may be held when mu is taken, never the other way round.
 	mu       sync.Mutex
 	parts    map[core.Key]*Partition // with those that have ended and still have a write in flight
 	failed   map[core.Key]*Partition // those that have ended by themselves, and were not let go since
+	told     map[core.Key]*Partition // those that are owed OnRevoked
 	last     map[core.Key]lastKnown
 	claiming map[core.Key]outage // the zero Key is Subscribe
 	dirty    []*Partition        // those that may differ from the store
 	queue    []*queued           // flushes that wait for a place in writes
+	hasAll   func() error        // from ExpectPartitions, or nil
+	broken   error               // the first error of OnRevoked under Lose, which returns none
 	closing  bool
 	stats    Stats
 }
@@ -131,6 +155,8 @@ func New(store offsetstore.Store, cfg Config) (*Checkpointer, error) {
 		parts: map[core.Key]*Partition{}, failed: map[core.Key]*Partition{}, last: map[core.Key]lastKnown{}, claiming: map[core.Key]outage{},
 	}
 	c.firstStarts.c, c.firstStarts.turn = c, make(chan struct{}, 1)
+	c.told, c.flushTurn = map[core.Key]*Partition{}, make(chan struct{}, 1)
+	c.keeps.small, _ = store.(smallStore)
 	c.reads, c.writes = make(chan struct{}, maxReads), make(chan struct{}, maxWrites)
 	if cfg.Monitor != nil && !cfg.Monitor.attach(c) {
 		return nil, fmt.Errorf("checkpoint: %w: the Monitor serves another consumer, which is still running", offsetstore.ErrInvalid)
@@ -157,6 +183,8 @@ func (cfg Config) problem(store offsetstore.Store) string {
 		return "OnMissing is not Earliest, Latest or Fail"
 	case cfg.OnOutOfRange < 0 || cfg.OnOutOfRange > Fail:
 		return "OnOutOfRange is not Earliest, Latest or Fail"
+	case cfg.AtMostOnce && cfg.BeforeCommit != nil:
+		return "BeforeCommit does not go with AtMostOnce, which commits before the records are handled"
 	}
 	return ""
 }
@@ -179,10 +207,15 @@ func (c *Checkpointer) Commit(ctx context.Context) error {
 func (c *Checkpointer) commit(ctx context.Context, parts []*Partition) error {
 	vouch(ctx, parts, false)
 	ended, err := c.write(ctx, parts)
+	return c.withFailed(err, ended)
+}
+
+// withFailed adds to err why partitions have ended: the given ones, and those that ended by themselves.
+func (c *Checkpointer) withFailed(err error, ended []*Partition) error {
 	c.mu.Lock()
-	ended = slices.AppendSeq(ended, maps.Values(c.failed))
+	ended, broken := slices.AppendSeq(ended, maps.Values(c.failed)), c.broken
 	c.mu.Unlock()
-	return withEnded(err, ended)
+	return withEnded(core.Join([]error{broken, err}), ended)
 }
 
 // Drain waits until every ticket that was given out is acked, and then commits. Call
@@ -236,41 +269,43 @@ func (c *Checkpointer) CommitAsync(done func(error)) {
 	c.async.Go(func() { done(c.commit(c.life, dirty)) })
 }
 
-// Revoke ends the partitions and commits what was acked, in one batch. If that
+// Revoke ends the partitions, calls OnRevoked, and commits what was acked, in one batch. If that
 // fails it tries again until ctx ends: for 30 s if ctx has no deadline, and for 5 s
 // if it is already cancelled. It lets the partitions go in any case, and does not
 // wait for tickets. The error names each one that had ended by itself.
 func (c *Checkpointer) Revoke(ctx context.Context, parts ...*Partition) error {
+	for _, p := range parts {
+		p.end(ErrRevoked)
+	}
+	refused := dismissAll(ctx, parts)
 	if _, limited := ctx.Deadline(); !limited || ctx.Err() != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = forLastCommit(ctx)
 		defer cancel()
 	}
-	for _, p := range parts {
-		p.end(ErrRevoked)
-	}
 	vouch(ctx, parts, true)
-	var failure error
+	return core.Join([]error{refused, letGo(parts, c.insist(ctx, parts))})
+}
+
+// insist writes the partitions, and tries until ctx ends.
+func (c *Checkpointer) insist(ctx context.Context, parts []*Partition) (failure error) {
 	for pause := (Backoff{Longest: time.Second}); ; {
 		_, err := c.write(ctx, parts)
 		if err == nil || failure == nil || ctx.Err() == nil {
 			failure = err // the end of ctx says less than the failure before it
 		}
 		if err == nil || IsPermanent(err) || !pause.Sleep(ctx) {
-			break
+			return failure
 		}
 	}
-	return letGo(parts, failure)
 }
 
 // Close ends every partition and commits what was acked. It does not wait for
 // tickets, as Drain does, and leaves the store open. If ctx is already cancelled it still tries
 // the commit, for 5 s. A second Close does nothing.
 func (c *Checkpointer) Close(ctx context.Context) error {
-	ctx, cancel := forLastCommit(ctx)
-	defer cancel()
 	c.mu.Lock()
-	again, all, failed := c.closing, maps.Clone(c.parts), maps.Clone(c.failed)
+	again, all, failed, told, broken := c.closing, maps.Clone(c.parts), maps.Clone(c.failed), maps.Clone(c.told), c.broken
 	c.closing = true
 	c.mu.Unlock()
 	if again {
@@ -287,9 +322,12 @@ func (c *Checkpointer) Close(ctx context.Context) error {
 	for _, p := range parts {
 		p.end(errEndedByClose)
 	}
+	refused := dismissAll(ctx, slices.AppendSeq(slices.Clone(parts), maps.Values(told)))
+	ctx, cancel := forLastCommit(ctx)
+	defer cancel()
 	vouch(ctx, parts, true)
 	_, err := c.write(ctx, parts)
-	err = letGo(parts, err)
+	err = core.Join([]error{broken, refused, letGo(parts, err)})
 
 	idle := make(chan struct{})
 	go func() {

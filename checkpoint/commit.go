@@ -19,6 +19,7 @@ import (
 type pending struct {
 	p       *Partition
 	version uint64
+	hasAcks bool // in a write: BeforeCommit is to hear of it
 }
 
 // flush makes the partitions' current positions durable, except those that are
@@ -51,7 +52,7 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*
 	todo := make([]pending, len(parts))
 	for i, p := range parts {
 		p.mu.Lock()
-		todo[i] = pending{p, p.version}
+		todo[i] = pending{p: p, version: p.version}
 		p.mu.Unlock()
 	}
 	for size, share := len(todo), true; ; {
@@ -79,7 +80,7 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*
 			continue
 		}
 		switch {
-		case wait(ctx, w.reported) != nil, w.err == nil:
+		case wait(ctx, w.reported) != nil, w.err == nil, errors.Is(w.err, errWithdrawn):
 		case w.fenced: // the next round reports those, and writes the others
 		case w.shared:
 			share = false // the failure may be another caller's
@@ -186,7 +187,7 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bo
 			}
 			p.writing = w.landed
 			p.unsaved.begin(w.began)
-			w.parts = append(w.parts, pending{p, p.version})
+			w.parts = append(w.parts, pending{p, p.version, p.version != p.chosen})
 			w.positions = append(w.positions, p.position(p.current()))
 			p.sending = p.acked.offset
 		}
@@ -214,7 +215,9 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 		}
 		c.count(w.began, fmt.Errorf("%w: %w", errNoAnswer, context.DeadlineExceeded))
 	})
-	w.err = c.store.Commit(context.WithValue(ctx, committingKey{}, true), slices.Clone(w.positions)...)
+	if w.err = c.beforeCommit(ctx, w); w.err == nil {
+		w.err = c.store.Commit(context.WithValue(ctx, committingKey{}, true), slices.Clone(w.positions)...)
+	}
 	if w.err == nil {
 		c.readBack(ctx, w.positions)
 	}
@@ -226,7 +229,8 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 
 	c.reporting.Lock()
 	defer c.reporting.Unlock()
-	if !overdue || w.err == nil { // a write fails only once
+	isNews := !errors.Is(w.err, errWithdrawn)
+	if isNews && (!overdue || w.err == nil) { // a write fails only once
 		c.count(w.began, w.err)
 	}
 	w.settle()
@@ -234,14 +238,13 @@ func (c *Checkpointer) run(ctx context.Context, w *write) {
 	if w.err != nil || overdue {
 		signal(c.again)
 	}
-	if c.cfg.OnCommit != nil {
+	if isNews && c.cfg.OnCommit != nil {
 		c.cfg.OnCommit(w.positions, w.err)
 	}
 }
 
 // settle gives the write's result to its partitions.
 func (w *write) settle() {
-	isFenced := func(err error) bool { return errors.Is(err, offsetstore.ErrFenced) }
 	fenced, refused := namedBy(w.err, isFenced), namedBy(w.err, IsPermanent)
 	if only := w.parts[0].p.key; len(w.parts) == 1 && fenced[only] == nil && isFenced(w.err) {
 		fenced[only] = w.err
@@ -322,8 +325,7 @@ func (c *Checkpointer) background() {
 		if err != nil {
 			return
 		}
-		// Waiting for a hung write again and again would hold up the other partitions.
-		err = c.flush(c.life, slices.DeleteFunc(dirty, (*Partition).isOverdue)...)
+		err = c.flush(c.life, slices.DeleteFunc(dirty, (*Partition).wouldHoldUp)...)
 		select {
 		case <-c.again:
 		default:

@@ -32,7 +32,7 @@ func (p *Partition) mayBeAtMarker() bool {
 // passMarkersIfIdle needs p.mu.
 func (p *Partition) passMarkersIfIdle() {
 	m := &p.log.markers
-	if m.idleAt == p.frontier && !m.probing && p.mayBeAtMarker() {
+	if m.idleAt == p.frontier && !m.probing && p.catchUp.isAnnounced && p.mayBeAtMarker() {
 		m.probing = true
 		go func() {
 			ctx, cancel := context.WithTimeout(p.c.life, askTimeout)

@@ -3,8 +3,6 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -106,17 +104,20 @@ func (m *Monitor) Healthy(patience time.Duration) error {
 		return errors.New("the consumer has stopped")
 	}
 	var stalled worst
+	isStalled := map[core.Key]bool{}
 	for _, p := range m.Stats().Partitions {
-		stalled.note(patience, p.Stalled, core.Key{Topic: p.Topic, Partition: p.Partition}, p.Failure)
+		k := core.Key{Topic: p.Topic, Partition: p.Partition}
+		stalled.note(patience, p.Stalled, k, p.Failure)
+		isStalled[k] = p.Stalled > patience
 	}
-	err := errors.Join(stalled.err("a record has been stalled"), c.trouble(patience))
+	err := errors.Join(stalled.err("a record has been stalled"), c.trouble(patience, isStalled))
 	if observer != nil {
 		err = errors.Join(err, observer.Healthy(patience))
 	}
 	return err
 }
 
-func (c *Checkpointer) trouble(patience time.Duration) error {
+func (c *Checkpointer) trouble(patience time.Duration, isStalled map[core.Key]bool) error {
 	var unsaved, unheard, blocked, full, unclaimed worst
 	for _, p := range c.partitions() {
 		p.mu.Lock()
@@ -127,7 +128,7 @@ func (c *Checkpointer) trouble(patience time.Duration) error {
 		if lasted := p.blocked(); lasted > 0 && p.phase == active {
 			blocked.note(patience, lasted, p.key, fmt.Errorf("it began at offset %d", p.log.bounds.stableEnd()))
 		}
-		if !p.fullSince.IsZero() {
+		if !p.fullSince.IsZero() && isStalled[p.key] { // otherwise it is paused, or waits for a worker
 			full.note(patience, age(p.fullSince), p.key, p.whyFull())
 		}
 		p.mu.Unlock()
@@ -136,10 +137,9 @@ func (c *Checkpointer) trouble(patience time.Duration) error {
 	for k, claim := range c.claiming {
 		unclaimed.note(patience, age(claim.since), k, claim.cause)
 	}
-	failed := slices.Collect(maps.Values(c.failed))
 	c.mu.Unlock()
-	return withEnded(errors.Join(unsaved.err("no commit has succeeded"), unheard.err("the log has not answered"),
-		blocked.err("an open transaction has held it back"), full.err("it has had no room for another record"), unclaimed.err("it has not started")), failed)
+	return c.withFailed(errors.Join(unsaved.err("no commit has succeeded"), unheard.err("the log has not answered"),
+		blocked.err("an open transaction has held it back"), full.err("it has had no room for another record"), unclaimed.err("it has not started")), nil)
 }
 
 // outage is a run of calls of which none has succeeded yet. The zero value is none.

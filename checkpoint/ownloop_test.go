@@ -128,7 +128,7 @@ func TestThePositionNeverRestsInsideARange(t *testing.T) {
 func TestMarkMovesForwardWithItsMetadataAndCountsAsAnAck(t *testing.T) {
 	bubble(t, checkpoint.Config{Interval: -1, Records: 2}, func(t *testing.T, s *fakeStore, c *checkpoint.Checkpointer, p *checkpoint.Partition) {
 		require.NoError(t, p.Mark(5, "five"))
-		require.NoError(t, p.Mark(3, "behind"))
+		require.NoError(t, p.Mark(5, "again"))
 		require.ErrorIs(t, p.Mark(6, "\x00"), offsetstore.ErrInvalid)
 		pass(time.Hour)
 		require.Empty(t, s.written())

@@ -29,6 +29,8 @@ type Partition struct {
 
 	attempts *attempts // of the Subscriber that claimed it, or nil
 
+	hookTurn chan struct{} // a lock; see hooks.go
+
 	inherits atomic.Bool // ahead may have ranges
 
 	mu       sync.Mutex
@@ -52,6 +54,7 @@ type Partition struct {
 	highest      int64 // the highest offset that the writes so far may have left in the store
 	sending      int64 // the offset of the write in flight, or 0
 	version      uint64
+	chosen       uint64        // the version that a start or a seek has set, and no ack
 	savedVersion uint64        // the version of acked that is known to be durable
 	writing      chan struct{} // closed when the write in flight returns
 	overdue      bool          // that write has hung
@@ -67,6 +70,7 @@ type Partition struct {
 	transacting bool
 	fullSince   time.Time // when a step first found no room, since the last ack
 	unsaved     outage    // of the writes
+	catchUp     catchUp
 
 	dirtyAt int // the index in c.dirty, under c.mu
 }
@@ -168,27 +172,6 @@ func (p *Partition) thinNotes() {
 	p.notes = append(kept, rest[max(0, len(rest)-2):]...) // takeBack may drop the last
 }
 
-// Seek moves the position, forwards or backwards, and returns once that is
-// durable. Older tickets stop counting, the progress is void, and [Partition.Metadata] stays. If the
-// write fails the position has moved all the same, and the write is retried.
-func (p *Partition) Seek(ctx context.Context, offset int64) error {
-	p.mu.Lock()
-	err := cmp.Or(p.ended, valid.Value(offset, "", ""))
-	if err == nil {
-		p.seeks++
-		p.dropTickets()
-		p.dropProgress()
-		p.acked.offset, p.frontier, p.redo, p.epochs = offset, offset, 0, nil
-		p.log.vouched, p.log.jump, p.log.markers.hiddenTo = p.position(p.current()), nil, 0
-		p.changed()
-	}
-	p.mu.Unlock()
-	if err != nil {
-		return p.fail("seek", err)
-	}
-	return p.save(ctx, "seek")
-}
-
 // GiveBack moves the position back to next under AtMostOnce, for records that were
 // saved ahead and will not be handled here. The next commit stores that. A next
 // that is not behind changes nothing. If the partition has ended, and the records
@@ -217,10 +200,11 @@ func (p *Partition) Commit(ctx context.Context) error {
 	return cmp.Or(p.save(ctx, "commit"), p.Err())
 }
 
-func (p *Partition) isOverdue() bool {
+// wouldHoldUp reports whether a write would wait for one that has hung, or for OnRevoked.
+func (p *Partition) wouldHoldUp() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.overdue
+	return p.overdue || p.phase == ending && p.writing == nil && len(p.hookTurn) > 0
 }
 
 // save makes the current position durable, or says why it is not.

@@ -45,7 +45,20 @@ func (p *Partition) Revoke(ctx context.Context) error { return p.c.Revoke(ctx, p
 // Lose lets the partition go and starts no further write, for when another
 // consumer may own it already. A write in flight cannot be called back; only
 // an [offsetstore.Claimer] can stop that one.
+//
+// It then calls OnRevoked. An error of that fails every later Assign, Commit, Drain and Close.
 func (p *Partition) Lose() {
+	p.Halt()
+	if err := dismissAll(context.Background(), []*Partition{p}); err != nil {
+		p.c.mu.Lock()
+		defer p.c.mu.Unlock()
+		p.c.broken = cmp.Or(p.c.broken, err)
+	}
+}
+
+// Halt is Lose for a partition whose handlers are still running. It leaves OnRevoked to the
+// Revoke, Lose, Assign or Close that follows.
+func (p *Partition) Halt() {
 	p.mu.Lock()
 	p.letGoAndUnlock("offsetstore: partition lost")
 }

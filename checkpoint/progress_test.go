@@ -11,10 +11,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"pgregory.net/rapid"
+
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/internal/testenv"
-	"pgregory.net/rapid"
 )
 
 func storedAt(t require.TestingT, s offsetstore.Store) (offset int64, finished []checkpoint.Range) {

@@ -31,7 +31,9 @@ func (p *Partition) Room() <-chan struct{} {
 
 // KeepsProgress reports whether the store is known to keep [offsetstore.Progress]. That shows
 // once some has been read or written.
-func (p *Partition) KeepsProgress() bool { return p.c.keeps.yes.Load() && !p.c.cfg.AtMostOnce }
+func (p *Partition) KeepsProgress() bool {
+	return p.c.keeps.yes.Load() && p.c.keeps.limit() > 0 && !p.c.cfg.AtMostOnce
+}
 
 // The methods below need p.mu.
 
@@ -99,7 +101,7 @@ func (p *Partition) probe() {
 	position := p.stored()
 	position.Token, position.Progress.Offset = p.token, position.Offset
 	position.Progress.Data, _ = progress.Progress{Epoch: -1}.Encode(position.Offset, 0)
-	w := &write{parts: []pending{{p, p.savedVersion}}, positions: []offsetstore.Position{position}, began: time.Now(), landed: make(chan struct{}), reported: make(chan struct{})}
+	w := &write{parts: []pending{{p: p, version: p.savedVersion}}, positions: []offsetstore.Position{position}, began: time.Now(), landed: make(chan struct{}), reported: make(chan struct{})}
 	p.writing = w.landed
 	p.changed()
 	p.c.tasks.Add(1)
@@ -116,14 +118,27 @@ func (p *Partition) probe() {
 type keeping struct {
 	yes     atomic.Bool
 	noUntil atomic.Pointer[time.Time]
+	small   smallStore // or nil
 }
 
-// limit returns the most characters that the store takes.
-func (k *keeping) limit() int { return valid.MaxProgress }
+// smallStore has less room for progress than a Position allows.
+type smallStore interface{ MaxProgress() int }
+
+// limit returns the most characters that the store takes, or 0 if they are too few to be of use.
+func (k *keeping) limit() int {
+	const least = 128
+	if k.small == nil {
+		return valid.MaxProgress
+	}
+	if most := k.small.MaxProgress(); most >= least {
+		return min(most, valid.MaxProgress)
+	}
+	return 0
+}
 
 func (k *keeping) isNo() bool {
 	until := k.noUntil.Load()
-	return !k.yes.Load() && until != nil && time.Now().Before(*until)
+	return k.limit() == 0 || !k.yes.Load() && until != nil && time.Now().Before(*until)
 }
 
 func (k *keeping) isUnknown() bool { return !k.yes.Load() && !k.isNo() }

@@ -44,6 +44,11 @@ type PartitionStats struct {
 	// Failure is the last error of whatever holds the partition back: a handler, a fetch or a
 	// commit. It is nil once the partition gets on.
 	Failure error
+
+	// Age is how old the oldest unfinished record is, by its timestamp. It is 0 with no lag, and
+	// while no such record could be fetched. Only Consume, or an [Observer], sets it and Paused.
+	Age    time.Duration
+	Paused bool
 }
 
 // Stats returns the current figures. It never waits for the store.

@@ -56,6 +56,10 @@ func (c *Checkpointer) Subscribe(ctx context.Context, sub Subscription) (*Subscr
 	if sub.Topics == nil || sub.Bounds == nil || sub.Committed == nil {
 		return nil, fmt.Errorf("checkpoint: %w: a Subscription needs Topics, Bounds and Committed", offsetstore.ErrInvalid)
 	}
+	if own, ok := c.store.(interface{ KafkaGroup() string }); ok && own.KafkaGroup() == sub.Group {
+		return nil, fmt.Errorf("checkpoint: %w: the store writes the offsets of group %q from outside, which Kafka refuses while that has members; "+
+			"use Consume with GroupOffsets(), or the client's own commits", offsetstore.ErrInvalid, sub.Group)
+	}
 	s := &Subscriber{c: c, sub: sub, anchors: map[string]*anchor{}, accepted: map[core.Key]int64{}, warned: map[string]time.Time{}}
 	s.shareLookUps()
 	var topics map[string]Topic
@@ -112,6 +116,9 @@ func (s *Subscriber) claim(ctx context.Context, k core.Key, a *attempts, failure
 	err := s.retry(ctx, k, a, failure, func() (err error) {
 		if err = s.prepare(ctx, k, a.count > 0); err == nil {
 			p, err = s.assign(ctx, k)
+		}
+		if err == nil {
+			p, err = p.handOver(ctx)
 		}
 		return err
 	})

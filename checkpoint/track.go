@@ -154,11 +154,19 @@ func (p *Partition) Advance(next int64) error {
 
 // Mark is Advance and SetMetadata in one step, for a loop that handles records in
 // order and needs no tickets: all before next is handled. It counts as one ack, and
-// never waits. A next that is not ahead changes nothing.
+// never waits. The same next again changes nothing.
+//
+// A next that goes back is [offsetstore.ErrInvalid], since that is how a file looks that was
+// rotated, and the position would skip its lines. A [Subscriber]'s partition ignores it, as
+// Kafka's clients do.
 func (p *Partition) Mark(next int64, metadata string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := cmp.Or(p.ended, p.checkRedo(next), valid.Value(0, "", metadata)); err != nil || next <= p.frontier {
+	err := cmp.Or(p.ended, p.checkRedo(next), valid.Value(0, "", metadata))
+	if err == nil && next < p.frontier && !p.log.subscribed {
+		err = p.outOfOrder(next)
+	}
+	if err != nil || next <= p.frontier {
 		return p.fail("mark", err)
 	}
 	p.noteJump(next - 1)

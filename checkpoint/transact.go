@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
@@ -17,71 +19,105 @@ import (
 //
 // It returns write's error as it is. The position then stays, so that the records
 // can be tried again; [offsetstore.ErrFenced] also ends the partition. It does not
-// go with tickets or AtMostOnce.
+// go with tickets, AtMostOnce or BeforeCommit.
 func (p *Partition) Transact(ctx context.Context, next int64, write func(from int64, to offsetstore.Position) error) error {
-	p.mu.Lock()
-	if p.ended == nil && p.checkTransact(next) == nil {
-		p.noteJump(next - 1)
+	return p.c.TransactAll(ctx, map[*Partition]int64{p: next}, func(moves []offsetstore.Move) error { return write(moves[0].From, moves[0].To) })
+}
+
+// TransactAll is [Partition.Transact] for several partitions in one write, such as an
+// [offsetstore.Transactor] makes. ErrFenced ends those that it names or, if it names none, all.
+func (c *Checkpointer) TransactAll(ctx context.Context, next map[*Partition]int64, write func([]offsetstore.Move) error) error {
+	parts := slices.SortedFunc(maps.Keys(next), func(a, b *Partition) int { return a.key.Compare(b.key) })
+	for _, p := range parts {
+		p.mu.Lock()
+		if p.ended == nil && p.checkTransact(next[p]) == nil {
+			p.noteJump(next[p] - 1)
+		}
+		p.mu.Unlock()
 	}
-	p.mu.Unlock()
-	// from must be what the store holds.
-	if err := p.save(ctx, "transact"); err != nil {
+	// From must be what the store holds.
+	if err := c.flush(ctx, parts...); err != nil {
 		return err
 	}
-	p.mu.Lock()
-	if err := cmp.Or(p.ended, p.checkTransact(next)); err != nil {
-		p.mu.Unlock()
-		return p.fail("transact", err)
-	}
-	from, to := p.acked.offset, p.moved(max(next, p.acked.offset))
-	seeks, landed, began := p.seeks, make(chan struct{}), time.Now()
-	p.writing, p.transacting, p.oldestSince = landed, true, p.c.clock.Load()
-	p.mu.Unlock()
-
+	t := &transaction{c: c, landed: make(chan struct{}), began: time.Now()}
 	err := errNoAnswer // unless write returns
-	defer func() { p.settleTransact(to, seeks, landed, began, err) }()
-	err = write(from, to)
+	defer func() { t.settle(err) }()
+	for _, p := range parts {
+		if refusal := t.add(p, next[p]); refusal != nil {
+			return p.fail("transact", refusal)
+		}
+	}
+	err = write(slices.Clone(t.moves))
 	return err
+}
+
+// transaction is one call of TransactAll. It is the write in flight of each of its partitions.
+type transaction struct {
+	c      *Checkpointer
+	parts  []*Partition
+	seeks  []uint64
+	moves  []offsetstore.Move
+	landed chan struct{}
+	began  time.Time
+}
+
+func (t *transaction) add(p *Partition, next int64) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := cmp.Or(p.ended, p.checkTransact(next)); err != nil {
+		return err
+	}
+	t.parts, t.seeks = append(t.parts, p), append(t.seeks, p.seeks)
+	t.moves = append(t.moves, offsetstore.Move{From: p.acked.offset, To: p.moved(max(next, p.acked.offset))})
+	p.writing, p.transacting, p.oldestSince = t.landed, true, p.c.clock.Load()
+	return nil
 }
 
 func (p *Partition) checkTransact(next int64) error {
 	switch {
-	case p.c.cfg.AtMostOnce || p.window.len() > 0 || p.writing != nil:
-		return fmt.Errorf("%w: Transact does not go with AtMostOnce, tickets or another write", offsetstore.ErrInvalid)
+	case p.c.cfg.AtMostOnce || p.c.cfg.BeforeCommit != nil || p.window.len() > 0 || p.writing != nil:
+		return fmt.Errorf("%w: Transact does not go with AtMostOnce, BeforeCommit, tickets or another write", offsetstore.ErrInvalid)
 	case next < p.frontier:
 		return p.outOfOrder(next)
 	}
 	return nil
 }
 
-func (p *Partition) settleTransact(to offsetstore.Position, seeks uint64, landed chan struct{}, began time.Time, err error) {
-	c := p.c
+func (t *transaction) settle(err error) {
+	c, fenced := t.c, namedBy(err, isFenced)
+	allFenced := isFenced(err) && !slices.ContainsFunc(t.parts, func(p *Partition) bool { return fenced[p.key] != nil })
 	c.reporting.Lock()
 	defer c.reporting.Unlock()
-	p.mu.Lock()
-	p.writing, p.transacting = nil, false
-	switch {
-	case errors.Is(err, offsetstore.ErrFenced):
-		p.failWith(abandoned, offsetstore.ErrFenced)
-	case err == nil:
-		p.transacted = true
-		p.noteSaved(to, time.Now())
-		p.handled++
-		if p.seeks == seeks {
-			p.acked.offset, p.frontier = max(p.acked.offset, to.Offset), max(p.frontier, to.Offset)
-			p.ahead.isStale = true
+	written := make([]offsetstore.Position, len(t.parts))
+	for i, p := range t.parts {
+		to := t.moves[i].To
+		p.mu.Lock()
+		written[i], p.writing, p.transacting = to, nil, false
+		switch {
+		case allFenced || fenced[p.key] != nil:
+			p.failWith(abandoned, offsetstore.ErrFenced)
+		case err == nil:
+			p.transacted = true
+			p.noteSaved(to, time.Now())
+			p.handled++
+			if p.seeks == t.seeks[i] {
+				p.acked.offset, p.frontier = max(p.acked.offset, to.Offset), max(p.frontier, to.Offset)
+				p.ahead.isStale = true
+			}
 		}
+		if p.phase >= released {
+			c.forget(p)
+		}
+		p.mu.Unlock()
 	}
-	if p.phase >= released {
-		c.forget(p)
-	}
-	p.mu.Unlock()
-	close(landed)
+	close(t.landed)
 	if err != nil {
 		return // as likely the failure of a handler as of the store
 	}
-	c.count(began, nil)
+	c.count(t.began, nil)
 	if c.cfg.OnCommit != nil {
-		c.cfg.OnCommit([]offsetstore.Position{to}, nil)
+		c.cfg.OnCommit(written, nil)
 	}
 }
+
+func isFenced(err error) bool { return errors.Is(err, offsetstore.ErrFenced) }

@@ -76,6 +76,7 @@ func (p *Partition) askLog(ctx context.Context) (Bounds, error) {
 	}
 	bounds.TopicID = CanonicalTopicID(bounds.TopicID)
 	p.log.bounds, p.log.heardAt = bounds, asked
+	p.catchUp.end = min(p.catchUp.end, bounds.stableEnd())
 	return bounds, nil
 }
 

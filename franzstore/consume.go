@@ -5,8 +5,8 @@ package franzstore
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"log/slog"
+	"reflect"
 	"regexp"
 	"strings"
 	"time"
@@ -20,7 +20,6 @@ import (
 	"github.com/offsetstore/offsetstore/franzstore/internal/feed"
 	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
 	"github.com/offsetstore/offsetstore/franzstore/internal/supervisor"
-	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
 // Config says what to consume, and how.
@@ -40,7 +39,7 @@ type Config struct {
 
 	// Group shares the partitions among the members of a Kafka consumer group.
 	// The positions stay in the store, which all members must share and which
-	// must be an [offsetstore.Claimer]. With "" this consumer reads them all.
+	// must be an [offsetstore.Claimer] or [GroupOffsets]. With "" this consumer reads them all.
 	//
 	// A store serves one group. A partition that it has never held starts at the
 	// offset that another program has committed for the group, if there is one.
@@ -61,7 +60,7 @@ type Config struct {
 	Workers int
 
 	// Checkpoint sets the delivery semantics, the commit interval, the reset
-	// policies, the logger and the monitor.
+	// policies, the hooks, the logger and the monitor.
 	Checkpoint checkpoint.Config
 
 	// TopicPattern adds the topics whose names match, now or later, apart from
@@ -117,10 +116,19 @@ type Config struct {
 	// [BatchID], after a crash or a rebalance too. A sink that overwrites or deduplicates by that
 	// name is exactly-once. The store must keep [offsetstore.Progress].
 	StableBatches bool
+
+	// MixedBatches lets a batch of ConsumeTx span partitions, as one of ConsumeBatch does. That
+	// saves transactions where many partitions have few records each.
+	MixedBatches bool
+
+	// Control, if not nil, pauses, resumes and seeks while the consumer runs.
+	Control *Control
 }
 
 // Consume calls handle for each record, from the stored positions on, until ctx
 // is cancelled or something fails. It leaves the store open.
+//
+// The handler's context has the values of the record's, such as a span from a hook of the client.
 //
 // nil from handle acks the record. A panic, or an error that Retry and OnFailure
 // do not deal with, commits what is done and is returned. Cancelling ctx waits for
@@ -150,30 +158,32 @@ func ConsumeBatch(ctx context.Context, store offsetstore.Store, cfg Config, hand
 }
 
 // ConsumeTx is [Consume] with exactly-once delivery into the store's database.
-// handle gets up to BatchSize records of one partition, in order, and a transaction.
-// Its writes through tx and the new position commit together or not at all. It
-// must not commit tx, and may get a batch again, so it should change nothing else.
+// handle gets up to BatchSize records of one partition, in order, or with MixedBatches of
+// several, and a transaction. Its writes through tx and the new positions commit together or not
+// at all. It must not commit tx, and may get a batch again, so it should change nothing else.
 //
-// Workers partitions are handled at once. An error or a panic undoes the batch,
+// Workers batches are handled at once. An error or a panic undoes the batch,
 // and a lost connection is retried. Cancelling ctx gives running batches
 // DrainTimeout to commit, or 5 s without one.
-func ConsumeTx(ctx context.Context, store transactor, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error) error {
+func ConsumeTx[Tx any](ctx context.Context, store offsetstore.Transactor[Tx], cfg Config, handle func(ctx context.Context, tx Tx, batch []*kgo.Record) error) error {
 	switch {
-	case store == nil, store == (*sqlstore.Store)(nil):
+	case store == nil, reflect.ValueOf(store).Kind() == reflect.Pointer && reflect.ValueOf(store).IsNil():
 		return errs.Invalid("the store is nil")
 	case handle == nil:
 		return errNoHandler
 	case cfg.Checkpoint.AtMostOnce:
 		return errs.Invalid("AtMostOnce contradicts exactly-once delivery")
+	case cfg.Checkpoint.BeforeCommit != nil:
+		return errs.Invalid("BeforeCommit does not go with ConsumeTx, whose handler writes in the commit itself")
 	}
-	return cfg.run(ctx, store, delivery.Handler{Tx: handle, Store: store})
-}
-
-// transactor is a [*sqlstore.Store], or a wrapper around one.
-type transactor interface {
-	offsetstore.Store
-	offsetstore.Claimer
-	delivery.Transactor
+	return cfg.run(ctx, store, delivery.Handler{Tx: func(ctx context.Context, moves []offsetstore.Move, inside func(delivery.BatchFunc) error) error {
+		return store.TransactAll(ctx, moves, func(tx Tx) error {
+			if inside == nil {
+				return nil
+			}
+			return inside(func(ctx context.Context, batch []*kgo.Record) error { return handle(ctx, tx, batch) })
+		})
+	}})
 }
 
 // HighWatermark returns the end of the record's partition as of the record's fetch.
@@ -192,12 +202,18 @@ func (cfg Config) run(ctx context.Context, store offsetstore.Store, handler deli
 		Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Retry: cfg.Retry, OnFailure: cfg.OnFailure,
 		StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
-		BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches, Key: cfg.Key,
+		BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches, MixedBatches: cfg.MixedBatches, Key: cfg.Key,
+	}
+	if _, engine.InKafka = store.(groupOffsets); cfg.Control != nil {
+		engine.Control = &cfg.Control.engine
 	}
 	if cfg.StableBatches && handler.Batch == nil {
 		return errs.Invalid("StableBatches is for ConsumeBatch")
 	}
-	if err := engine.Check(store); err != nil {
+	if cfg.MixedBatches && handler.Tx == nil {
+		return errs.Invalid("MixedBatches is for ConsumeTx")
+	}
+	if err := cmp.Or(cfg.checkKafkaStore(store), engine.Check(store)); err != nil {
 		return err
 	}
 	src, err := kafka.NewSource(cfg.Client)
@@ -207,6 +223,9 @@ func (cfg Config) run(ctx context.Context, store offsetstore.Store, handler deli
 	defer src.Close()
 	if names := kafka.WithoutEffect(cfg.Client); len(names) > 0 {
 		cmp.Or(cfg.Checkpoint.Logger, slog.Default()).Warn("offsetstore: these options in Client have no effect", "options", strings.Join(names, ", "))
+	}
+	if engine.InKafka {
+		store = src.Offsets(cfg.Group)
 	}
 	return supervisor.Run(ctx, store, engine, src, handler)
 }

@@ -2,6 +2,7 @@ package franzstore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,13 +12,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
+	"github.com/offsetstore/offsetstore/franzstore/internal/feed"
 )
 
 // DeadLetter returns an OnFailure that produces a copy of the record to topic, and
 // returns nil only when all in-sync replicas have it. After an error, such as the end of
 // ctx, the copy may still arrive, so a record can be there twice.
 //
-// The copy has the record's key, value and headers, and a new timestamp. The headers
+// The copy has the record's key, value, headers and timestamp. The headers
 // offsetstore-topic, offsetstore-partition, offsetstore-offset and offsetstore-error
 // (the first 1,024 bytes) are added, in place of those of an earlier failure.
 //
@@ -28,7 +30,13 @@ func DeadLetter(client *kgo.Client, topic string) func(context.Context, *kgo.Rec
 	return func(ctx context.Context, r *kgo.Record, cause error) error {
 		err := checkDeadLetter(client, topic, r.Topic)
 		if err == nil {
-			err = produce(ctx, client, &kgo.Record{Topic: topic, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Headers: deadLetterHeaders(r, cause)})
+			letter := &kgo.Record{Topic: topic, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Headers: deadLetterHeaders(r, cause)}
+			// The client's hooks go on with the trace that they find there.
+			letter.Context = feed.Overlay(context.WithoutCancel(cmp.Or(r.Context, ctx)), ctx)
+			if r.Timestamp.UnixMilli() >= 0 {
+				letter.Timestamp = r.Timestamp
+			}
+			err = produce(ctx, client, letter)
 		}
 		if err != nil {
 			return fmt.Errorf("dead letter to %q: %w", topic, err)

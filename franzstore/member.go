@@ -29,8 +29,9 @@ type MemberConfig struct {
 	// a deployment. Without it the store must be an [offsetstore.Claimer].
 	SingleMember bool
 
-	// Checkpoint sets the commit interval, the reset policies, the logger and the
-	// monitor. AtMostOnce is refused.
+	// Checkpoint sets the commit interval, the reset policies, the hooks, the logger and the
+	// monitor. AtMostOnce is refused. Only kgo.BlockRebalanceOnPoll keeps OnRevoked from
+	// coming while the loop still has records.
 	Checkpoint checkpoint.Config
 }
 
@@ -48,7 +49,8 @@ type Member struct {
 
 	mu       sync.Mutex
 	assigned map[source.Key]*assignment
-	untold   error // a failure for which no caller was waiting
+	granted  map[source.Key]bool // by the group; nil while the member is outside it
+	untold   error               // a failure for which no caller was waiting
 }
 
 // assignment is a partition from one claim until the client gives it up.
@@ -72,7 +74,9 @@ func NewMember(store offsetstore.Store, cfg MemberConfig) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Member{cp: cp, logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default()), assigned: map[source.Key]*assignment{}}, nil
+	m := &Member{cp: cp, logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default()), assigned: map[source.Key]*assignment{}}
+	cp.ExpectPartitions(m.hasAll)
+	return m, nil
 }
 
 // Err returns the errors of a poll that must end the loop. It leaves out those after which

@@ -2,6 +2,7 @@ package franzstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,7 +35,7 @@ func (m *Member) Options(opts ...kgo.Opt) []kgo.Opt {
 	if names := slices.DeleteFunc(kafka.WithoutEffect(opts), func(name string) bool { return !strings.HasSuffix(name, "Offset") }); len(names) > 0 {
 		m.logger.Warn("offsetstore: these options have no effect; set OnMissing and OnOutOfRange", "options", strings.Join(names, ", "))
 	}
-	revoked, lost, mistake := callbacksOf(opts)
+	own, mistake := callbacksOf(opts)
 	return slices.Concat([]kgo.Opt{kgo.FetchIsolationLevel(kgo.ReadCommitted())}, opts, []kgo.Opt{
 		kgo.DisableAutoCommit(), kgo.ConsumeStartOffset(kgo.NoResetOffset()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 		kgo.WithHooks(memberHooks{m}),
@@ -44,26 +45,34 @@ func (m *Member) Options(opts ...kgo.Opt) []kgo.Opt {
 			}
 			return m.assign(ctx, inKafka)
 		}),
+		kgo.OnPartitionsAssigned(func(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
+			m.grant(kafka.KeysOf(partitions))
+			own.assigned(ctx, client, partitions)
+		}),
 		kgo.OnPartitionsRevoked(func(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
-			revoked(ctx, client, partitions)
-			m.keep(m.cp.Revoke(ctx, m.end(kafka.KeysOf(partitions))...))
+			own.revoked(ctx, client, partitions)
+			m.keep(m.cp.Revoke(ctx, m.takeBack(kafka.KeysOf(partitions))...))
 		}),
 		kgo.OnPartitionsLost(func(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
-			for _, part := range m.end(kafka.KeysOf(partitions)) {
-				part.Lose()
+			parts := m.takeBack(kafka.KeysOf(partitions))
+			for _, part := range parts {
+				part.Halt()
 			}
-			lost(ctx, client, partitions)
+			own.lost(ctx, client, partitions)
+			m.keep(errs.Without(m.cp.Revoke(ctx, parts...), checkpoint.ErrRevoked))
 		}),
 	})
 }
 
+type callbacks struct{ assigned, revoked, lost onPartitions }
+
 // callbacksOf finds the program's callbacks, which only a client can tell. That one
 // has the group's options alone, so it has no topic to join for and calls no hook.
-func callbacksOf(opts []kgo.Opt) (revoked, lost onPartitions, _ error) {
+func callbacksOf(opts []kgo.Opt) (own callbacks, _ error) {
 	nothing := func(context.Context, *kgo.Client, map[string][]int32) {}
 	forGroup := []kgo.Opt{
-		kgo.OnPartitionsRevoked(nothing), kgo.OnPartitionsLost(nothing), kgo.DisableAutoCommit(), kgo.DisableClientMetrics(),
-		kafka.NoDialer,
+		kgo.OnPartitionsAssigned(nothing), kgo.OnPartitionsRevoked(nothing), kgo.OnPartitionsLost(nothing),
+		kgo.DisableAutoCommit(), kgo.DisableClientMetrics(), kafka.NoDialer,
 	}
 	for _, opt := range opts {
 		if _, ok := opt.(kgo.GroupOpt); ok {
@@ -72,15 +81,54 @@ func callbacksOf(opts []kgo.Opt) (revoked, lost onPartitions, _ error) {
 	}
 	probe, err := kgo.NewClient(forGroup...)
 	if err != nil {
-		return nothing, nothing, fmt.Errorf("%w: %w", offsetstore.ErrInvalid, err)
+		return callbacks{nothing, nothing, nothing}, fmt.Errorf("%w: %w", offsetstore.ErrInvalid, err)
 	}
 	defer probe.Close()
-	revoked, _ = probe.OptValue(kgo.OnPartitionsRevoked).(onPartitions)
-	lost, _ = probe.OptValue(kgo.OnPartitionsLost).(onPartitions)
+	own.assigned, _ = probe.OptValue(kgo.OnPartitionsAssigned).(onPartitions)
+	own.revoked, _ = probe.OptValue(kgo.OnPartitionsRevoked).(onPartitions)
+	own.lost, _ = probe.OptValue(kgo.OnPartitionsLost).(onPartitions)
 	if adjust, _ := probe.OptValue(kgo.AdjustFetchOffsetsFn).(adjustFunc); adjust != nil {
 		err = errs.Invalid("leave out kgo.AdjustFetchOffsetsFn; the store says where to start")
 	}
-	return revoked, lost, err
+	return own, err
+}
+
+func (m *Member) grant(keys []source.Key) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.granted == nil {
+		m.granted = map[source.Key]bool{}
+	}
+	for _, key := range keys {
+		m.granted[key] = true
+	}
+}
+
+// takeBack is end for partitions that the group wants. With the last of them the member joins anew.
+func (m *Member) takeBack(keys []source.Key) []*checkpoint.Partition {
+	m.mu.Lock()
+	for _, key := range keys {
+		if delete(m.granted, key); len(m.granted) == 0 {
+			m.granted = nil
+		}
+	}
+	m.mu.Unlock()
+	return m.end(keys)
+}
+
+// hasAll returns nil once the member has claimed all that its group has given it.
+func (m *Member) hasAll() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.granted == nil {
+		return errors.New("the member has not joined its group")
+	}
+	for key := range m.granted {
+		if m.assigned[key] == nil {
+			return fmt.Errorf("%s/%d has not started", key.Topic, key.Partition)
+		}
+	}
+	return nil
 }
 
 // end takes partitions from the member, for the caller to revoke or lose.

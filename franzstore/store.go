@@ -24,7 +24,7 @@ import (
 
 // Store is a consumer group's own committed offsets, those that Kafka keeps in
 // __consumer_offsets, as an [offsetstore.Store]. It is for reading them and for
-// moving positions in and out. Kafka cannot keep all that other stores do:
+// moving positions in and out; a member of the group takes [GroupOffsets]. Kafka cannot keep all that other stores do:
 //
 //   - TopicID is dropped. Metadata is kept. So is Epoch, as the commit's leader
 //     epoch. Another client's is read only if the log bears it out.
@@ -50,6 +50,9 @@ func NewStore(client *kgo.Client, group string) (*Store, error) {
 	}
 	return &Store{client: client, cluster: kafka.NewCluster(client), group: group}, nil
 }
+
+// KafkaGroup returns the group whose offsets these are. A member of that group cannot use them as its store.
+func (s *Store) KafkaGroup() string { return s.group }
 
 // callTimeout bounds Load and Save, which have no context.
 const callTimeout = 30 * time.Second
@@ -114,6 +117,7 @@ func (s *Store) fetch(ctx context.Context, topics []kmsg.OffsetFetchRequestGroup
 	var checks sync.WaitGroup
 	for i, commit := range positions {
 		positions[i], _ = checkpoint.Untag(commit)
+		positions[i].TopicID, positions[i].Progress = "", offsetstore.Progress{} // which Commit could not write back
 		if positions[i].Epoch != commit.Epoch && commit.Epoch != (offsetstore.Epoch{}) {
 			checks.Go(func() {
 				if s.isBorneOut(ctx, commit) {
@@ -159,6 +163,7 @@ func (s *Store) Commit(ctx context.Context, positions ...offsetstore.Position) e
 	last := map[source.Key]offsetstore.Position{}
 	for _, p := range positions {
 		invalid = append(invalid, fail("save", p.Topic, p.Partition, p.Validate()))
+		p.Token = 0
 		last[source.KeyOf(p)] = checkpoint.TagEpoch(ctx, p)
 	}
 	if err := errs.Join(invalid); err != nil || len(positions) == 0 {

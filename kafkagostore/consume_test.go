@@ -42,7 +42,7 @@ func TestEverySettingReachesTheEngine(t *testing.T) {
 	cfg := Config{
 		Topics: []string{"orders"}, Group: "g", SingleMember: true, Mirror: "m", Workers: 2, Checkpoint: checkpoint.Config{Interval: 1},
 		TopicPattern: regexp.MustCompile("x"), BatchSize: 3, BatchWait: 4, StopAtEnd: true, DrainTimeout: 5,
-		BatchBytes: 6, StableBatches: true, Key: func(m kafka.Message) []byte { return m.Value },
+		BatchBytes: 6, StableBatches: true, MixedBatches: true, Control: &Control{}, Key: func(m kafka.Message) []byte { return m.Value },
 		Retry:     func(int, error) (time.Duration, bool) { return 0, false },
 		OnFailure: func(_ context.Context, m kafka.Message, err error) error { failed = m; return err },
 	}

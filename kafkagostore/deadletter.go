@@ -16,7 +16,7 @@ import (
 // returns nil only when all in-sync replicas have it. After an error, such as the end of
 // ctx, the copy may still arrive, so a message can be there twice.
 //
-// The copy has the message's key, value and headers, and a new timestamp. The headers
+// The copy has the message's key, value, headers and timestamp. The headers
 // offsetstore-topic, offsetstore-partition, offsetstore-offset and offsetstore-error
 // (the first 1,024 bytes) are added, in place of those of an earlier failure.
 //
@@ -38,7 +38,7 @@ func DeadLetter(writer *kafka.Writer, topic string) func(context.Context, kafka.
 		case topic == m.Topic:
 			err = invalid("the record came from that topic, and would go round for ever")
 		default:
-			err = write(ctx, writer, inTurn, kafka.Message{Topic: topic, Key: bytes.Clone(m.Key), Value: bytes.Clone(m.Value), Headers: deadLetterHeaders(m, cause)})
+			err = write(ctx, writer, inTurn, kafka.Message{Topic: topic, Key: bytes.Clone(m.Key), Value: bytes.Clone(m.Value), Headers: deadLetterHeaders(m, cause), Time: m.Time})
 		}
 		if err != nil {
 			return fmt.Errorf("dead letter to %q: %w", topic, err)

@@ -47,8 +47,10 @@ func Example() {
 		}
 	}
 	// Output:
+	// offsetstore_age_seconds{partition="0",topic="orders"} 0
 	// offsetstore_finished_ahead_records{partition="0",topic="orders"} 0
 	// offsetstore_lag_records{partition="0",topic="orders"} 58
+	// offsetstore_paused{partition="0",topic="orders"} 0
 	// offsetstore_stalled_seconds{partition="0",topic="orders"} 0
 	// offsetstore_stored_offset{partition="0",topic="orders"} 42
 }

@@ -14,6 +14,8 @@ var (
 	stored  = describe("stored_offset", "The offset last known to be stored, which is the next record to read.", "topic", "partition")
 	stalled = describe("stalled_seconds", "How long the oldest unfinished record has been with a handler or waiting for a retry.", "topic", "partition")
 	ahead   = describe("finished_ahead_records", "Offsets past the position that are finished, and will not come again.", "topic", "partition")
+	age     = describe("age_seconds", "How old the oldest unfinished record is, by its timestamp; 0 with no lag.", "topic", "partition")
+	paused  = describe("paused", "1 while the partition is paused, and otherwise 0.", "topic", "partition")
 
 	handled = describe("records_handled_total", "Records whose handler returned nil.")
 	retries = describe("retries_total", "Failed tries for which Retry chose another.")
@@ -44,7 +46,7 @@ func NewCollector(m *checkpoint.Monitor) prometheus.Collector {
 type collector struct{ monitor *checkpoint.Monitor }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{lag, stored, stalled, ahead, handled, retries, failed, commits, commitTime, lastCommit} {
+	for _, desc := range []*prometheus.Desc{lag, stored, stalled, ahead, age, paused, handled, retries, failed, commits, commitTime, lastCommit} {
 		out <- desc
 	}
 }
@@ -63,6 +65,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		gauge(stored, float64(p.Committed), p.Topic, partition)
 		gauge(stalled, p.Stalled.Seconds(), p.Topic, partition)
 		gauge(ahead, float64(p.FinishedAhead), p.Topic, partition)
+		gauge(age, p.Age.Seconds(), p.Topic, partition)
+		gauge(paused, map[bool]float64{true: 1}[p.Paused], p.Topic, partition)
 		if p.Lag >= 0 { // any stand-in would spoil a sum, or pass for being caught up
 			gauge(lag, float64(p.Lag), p.Topic, partition)
 		}

@@ -90,7 +90,7 @@ func TestEachFigureHasItsSeriesAndPassesTheLint(t *testing.T) {
 	c := start(t)
 	c.monitor.Observe(fixed{
 		Partitions: []checkpoint.PartitionStats{
-			{Topic: "orders", Partition: 3, Committed: 42, Acked: 50, FinishedAhead: 6, Lag: 58, Stalled: 1500 * time.Millisecond},
+			{Topic: "orders", Partition: 3, Committed: 42, Acked: 50, FinishedAhead: 6, Lag: 58, Stalled: 1500 * time.Millisecond, Age: time.Minute, Paused: true},
 			{Topic: "audit", Committed: 9},
 		},
 		Handled: 1000, Retries: 7, Failed: 2,
@@ -106,6 +106,10 @@ func TestEachFigureHasItsSeriesAndPassesTheLint(t *testing.T) {
 		"stalled_seconds partition=0 topic=audit":         0,
 		"finished_ahead_records partition=3 topic=orders": 6,
 		"finished_ahead_records partition=0 topic=audit":  0,
+		"age_seconds partition=3 topic=orders":            60,
+		"age_seconds partition=0 topic=audit":             0,
+		"paused partition=3 topic=orders":                 1,
+		"paused partition=0 topic=audit":                  0,
 		"records_handled_total":                           1000,
 		"retries_total":                                   7,
 		"records_failed_total":                            2,
@@ -152,7 +156,7 @@ func TestARevokedPartitionsSeriesGoAway(t *testing.T) {
 		registry := register(&c.monitor)
 		c.handleUpTo(t, 0, 42)
 		want := scrape(t, registry)
-		for _, name := range []string{"lag_records", "stored_offset", "stalled_seconds", "finished_ahead_records"} {
+		for _, name := range []string{"lag_records", "stored_offset", "stalled_seconds", "finished_ahead_records", "age_seconds", "paused"} {
 			require.Contains(t, want, name+" partition=0 topic=orders")
 			delete(want, name+" partition=0 topic=orders")
 		}

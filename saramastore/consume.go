@@ -8,7 +8,6 @@ package saramastore
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -22,7 +21,6 @@ import (
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore"
-	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
 // Config says what to consume, and how.
@@ -52,7 +50,7 @@ type Config struct {
 
 	// Group shares the partitions among the members of a Kafka consumer group.
 	// The positions stay in the store, which all members must share and which
-	// must be an [offsetstore.Claimer]. With "" this consumer reads them all.
+	// must be an [offsetstore.Claimer] or [GroupOffsets]. With "" this consumer reads them all.
 	//
 	// A store serves one group. A partition that it has never held starts at the
 	// offset that another program has committed for the group, if there is one.
@@ -73,7 +71,7 @@ type Config struct {
 	Workers int
 
 	// Checkpoint sets the delivery semantics, the commit interval, the reset
-	// policies, the logger and the monitor.
+	// policies, the hooks, the logger and the monitor.
 	Checkpoint checkpoint.Config
 
 	// TopicPattern adds the topics whose names match, now or later, apart from
@@ -129,6 +127,13 @@ type Config struct {
 	// [BatchID], after a crash or a rebalance too. A sink that overwrites or deduplicates by that
 	// name is exactly-once. The store must keep [offsetstore.Progress].
 	StableBatches bool
+
+	// MixedBatches lets a batch of ConsumeTx span partitions, as one of ConsumeBatch does. That
+	// saves transactions where many partitions have few records each.
+	MixedBatches bool
+
+	// Control, if not nil, pauses, resumes and seeks while the consumer runs.
+	Control *Control
 }
 
 // Consume calls handle for each record, from the stored positions on, until ctx
@@ -166,19 +171,19 @@ func ConsumeBatch(ctx context.Context, store offsetstore.Store, cfg Config, hand
 }
 
 // ConsumeTx is [Consume] with exactly-once delivery into the store's database.
-// handle gets up to BatchSize records of one partition, in order, and a transaction.
-// Its writes through tx and the new position commit together or not at all. It
-// must not commit tx, and may get a batch again, so it should change nothing else.
+// handle gets up to BatchSize records of one partition, in order, or with MixedBatches of
+// several, and a transaction. Its writes through tx and the new positions commit together or not
+// at all. It must not commit tx, and may get a batch again, so it should change nothing else.
 //
-// Workers partitions are handled at once. An error or a panic undoes the batch,
+// Workers batches are handled at once. An error or a panic undoes the batch,
 // and a lost connection is retried. Cancelling ctx gives running batches
 // DrainTimeout to commit, or 5 s without one.
-func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle func(ctx context.Context, tx *sql.Tx, batch []*sarama.ConsumerMessage) error) error {
+func ConsumeTx[Tx any](ctx context.Context, store offsetstore.Transactor[Tx], cfg Config, handle func(ctx context.Context, tx Tx, batch []*sarama.ConsumerMessage) error) error {
 	if handle == nil {
 		return errNoHandler
 	}
 	return cfg.run(ctx, func(ctx context.Context, cfg franzstore.Config) error {
-		return franzstore.ConsumeTx(ctx, store, cfg, func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error {
+		return franzstore.ConsumeTx(ctx, store, cfg, func(ctx context.Context, tx Tx, batch []*kgo.Record) error {
 			return handle(ctx, tx, messages(batch))
 		})
 	})
@@ -187,6 +192,13 @@ func ConsumeTx(ctx context.Context, store *sqlstore.Store, cfg Config, handle fu
 // BatchID names the batch of a handler's context under StableBatches, and is otherwise "". It has
 // the topic, its ID, the partition and the batch's start, and is fit for a file's name.
 func BatchID(ctx context.Context) string { return franzstore.BatchID(ctx) }
+
+// GroupOffsets is the store for a Group whose positions are its own offsets in Kafka; see
+// [franzstore.GroupOffsets].
+func GroupOffsets() offsetstore.Store { return franzstore.GroupOffsets() }
+
+// Control pauses, resumes and seeks a running consumer. The zero value is ready.
+type Control = franzstore.Control
 
 var errNoHandler = invalid("the handler is nil")
 
@@ -197,7 +209,7 @@ func (cfg Config) translate(client []kgo.Opt) franzstore.Config {
 		Topics: cfg.Topics, Client: client, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
 		Workers: cfg.Workers, Checkpoint: cfg.Checkpoint, TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize,
 		BatchWait: cfg.BatchWait, Retry: cfg.Retry, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
-		BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches,
+		BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches, MixedBatches: cfg.MixedBatches, Control: cfg.Control,
 	}
 	if cfg.OnFailure != nil {
 		translated.OnFailure = func(ctx context.Context, r *kgo.Record, err error) error { return cfg.OnFailure(ctx, message(r), err) }

@@ -15,7 +15,7 @@ import (
 // returns nil only when all in-sync replicas have it. After an error, such as the end of
 // ctx, the copy may still arrive, so a message can be there twice.
 //
-// The copy has the message's key, value and headers, and a new timestamp. The headers
+// The copy has the message's key, value, headers and timestamp. The headers
 // offsetstore-topic, offsetstore-partition, offsetstore-offset and offsetstore-error
 // (the first 1,024 bytes) are added, in place of those of an earlier failure.
 //
@@ -35,7 +35,7 @@ func DeadLetter(client sarama.Client, topic string) func(context.Context, *saram
 		case topic == m.Topic:
 			err = invalid("the record came from that topic, and would go round for ever")
 		default:
-			err = send(ctx, client, &sarama.ProducerMessage{Topic: topic, Key: encoder(m.Key), Value: encoder(m.Value), Headers: deadLetterHeaders(m, cause)})
+			err = send(ctx, client, &sarama.ProducerMessage{Topic: topic, Key: encoder(m.Key), Value: encoder(m.Value), Headers: deadLetterHeaders(m, cause), Timestamp: m.Timestamp})
 		}
 		if err != nil {
 			return fmt.Errorf("dead letter to %q: %w", topic, err)

@@ -68,6 +68,7 @@ func newSession(w *wrapped, kafka sarama.ConsumerGroupSession) (*session, error)
 		s.cluster.Close()
 		return nil, err
 	}
+	s.checkpointer.ExpectPartitions(func() error { return errors.New("the session is starting") })
 	s.ctx, s.cancel = context.WithCancelCause(kafka.Context())
 	return s, nil
 }

@@ -26,6 +26,7 @@ func (s *session) start() error {
 	if err := s.claimAll(); err != nil {
 		return s.unlessEnded(err)
 	}
+	s.checkpointer.ExpectPartitions(func() error { return nil })
 	s.w.warnOnce.Do(s.w.warnOfSkips)
 	s.setUp = true
 	if err := s.w.handler.Setup(s); err != nil {

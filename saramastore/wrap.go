@@ -28,7 +28,7 @@ type WrapConfig struct {
 	// it, Wrap sets the client's Consumer.IsolationLevel to ReadCommitted.
 	ReadUncommitted bool
 
-	// Checkpoint sets the commit interval, the reset policies, the logger and the
+	// Checkpoint sets the commit interval, the reset policies, the hooks, the logger and the
 	// monitor, which starts afresh with each session. AtMostOnce is refused.
 	Checkpoint checkpoint.Config
 }

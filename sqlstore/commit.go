@@ -90,7 +90,7 @@ func (s *Store) prepare(ctx context.Context, positions []offsetstore.Position) (
 
 // write upserts the batch. After an error, tx must be rolled back.
 func (s *Store) write(ctx context.Context, tx *sql.Tx, batch []offsetstore.Position) error {
-	owned, err := s.dialect.write(ctx, tx, s.group, batch, s.schema.level())
+	owned, err := s.dialect.write(ctx, tx, s.group, batch, s.schema.level(), nil)
 	if err != nil {
 		return err
 	}

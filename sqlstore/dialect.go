@@ -15,9 +15,12 @@ import (
 // bring in $1, $2 and so on in order, since some SQLite drivers number
 // parameters by first appearance.
 type dialect interface {
-	// begin starts a transaction that will write. The caller must call end,
-	// which rolls it back unless it was committed. The result tells whether the connection is of further use.
-	begin(ctx context.Context, level sql.IsolationLevel) (tx *sql.Tx, end func(result error), err error)
+	// begin starts a transaction that will write.
+	begin(ctx context.Context, level sql.IsolationLevel) (*transaction, error)
+
+	// checkConnection comes after a failure of the caller's. It returns an error if tx's connection
+	// has broken, and may roll tx back.
+	checkConnection(tx *sql.Tx) error
 
 	// guard comes before tx locks a position. It makes the commit durable and
 	// the lock short-lived, where begin has not.
@@ -29,8 +32,11 @@ type dialect interface {
 
 	// write guards tx and upserts a sorted batch in one statement. It returns
 	// how many of the positions carried the current token. Unless that is all
-	// that carry one, tx must be rolled back. has says which columns the table has.
-	write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, has level) (owned int, err error)
+	// that carry one, tx must be rolled back. has says which columns the table has, and m is nil for a plain commit.
+	write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, has level, m *moving) (owned int, err error)
+
+	// claimedRows yields a first claim's row in the group $1, for each core.Key in the JSON array $2, in order.
+	claimedRows() string
 
 	// hasTable is a query for whether the table named $1 exists.
 	hasTable() string
@@ -56,10 +62,22 @@ type dialect interface {
 	migrationSQL(migration) string
 }
 
+// transaction is one that begin has started.
+type transaction struct {
+	*sql.Tx
+	conn *sql.Conn
+	// end must be called, and rolls back unless there was a commit. The result tells whether the
+	// connection is of further use.
+	end func(result error)
+}
+
 // upsert is each dialect's write, and holds the fence. rows yields the columns in the
 // order below. A token for a partition without a row inserts one that is not claimed,
 // so it is not counted.
-func upsert(rows string, has level) string {
+//
+// For a move, mark is the transaction's, as SQL. rows then ends with the offset
+// that must be stored, which only last_tx has room to carry.
+func upsert(rows string, has level, mark string) string {
 	columns := `group_name, topic, partition_id, next_offset, topic_id, metadata, token`
 	set := `next_offset = excluded.next_offset, topic_id = excluded.topic_id, metadata = excluded.metadata,
 		claimed = excluded.token <> 0`
@@ -69,9 +87,14 @@ func upsert(rows string, has level) string {
 		}
 		set += fmt.Sprintf(`, %s = p.%[1]s + 1`, m.counter())
 	}
+	allowed := `excluded.token = 0 OR (p.claimed AND p.token = excluded.token)`
+	if mark != "" {
+		columns, set = columns+`, last_tx`, set+`, last_tx = `+mark
+		allowed = `p.claimed AND p.token = excluded.token AND p.next_offset = excluded.last_tx`
+	}
 	return `INSERT INTO offsetstore_positions AS p (` + columns + `) ` + rows + `
 		ON CONFLICT (group_name, topic, partition_id) DO UPDATE SET ` + set + `
-		WHERE excluded.token = 0 OR (p.claimed AND p.token = excluded.token)
+		WHERE ` + allowed + `
 		RETURNING claimed`
 }
 

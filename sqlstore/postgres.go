@@ -16,7 +16,8 @@ import (
 type postgres struct {
 	db       *sql.DB
 	guardSQL string
-	writeSQL [withProgress + 1]string // by level
+
+	writeSQL, moveSQL [withProgress + 1]string // by level
 }
 
 func newPostgres(db *sql.DB, version string, idle time.Duration) *postgres {
@@ -44,31 +45,45 @@ func newPostgres(db *sql.DB, version string, idle time.Duration) *postgres {
 	const epochs = `, unnest($8::integer[]), unnest($9::bigint[])`
 	d := &postgres{db: db, guardSQL: `SELECT ` + settings}
 	for has, more := range []string{``, epochs, epochs + `, unnest($10::text[])`} {
-		d.writeSQL[has] = counted(upsert(rows+more, level(has)))
+		d.writeSQL[has] = counted(upsert(rows+more, level(has), ""))
+		used := strings.Count(rows+more, "$")
+		d.moveSQL[has] = counted(upsert(rows+more+fmt.Sprintf(`, unnest($%d::bigint[])`, used+1), level(has), fmt.Sprintf(`$%d::bigint`, used+2)))
 	}
 	return d
 }
 
-func (d *postgres) begin(ctx context.Context, level sql.IsolationLevel) (*sql.Tx, func(error), error) {
+func (d *postgres) begin(ctx context.Context, level sql.IsolationLevel) (*transaction, error) {
 	// database/sql tries another connection for a broken one only if it has chosen that itself.
 	for stale := d.db.Stats().OpenConnections; ; stale-- {
 		conn, err := d.db.Conn(ctx)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: level})
 		if err == nil {
-			return tx, func(result error) {
+			return &transaction{tx, conn, func(result error) {
 				if _ = tx.Rollback(); isReadOnly(result) { // its server is no longer the primary
 					_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 				}
 				_ = conn.Close()
-			}, nil
+			}}, nil
 		}
 		if _ = conn.Close(); !errors.Is(err, driver.ErrBadConn) || stale <= 0 {
-			return nil, nil, err
+			return nil, err
 		}
 	}
+}
+
+// checkConnection also notices a session that the server has ended for being idle.
+func (*postgres) checkConnection(tx *sql.Tx) error {
+	if err := tx.Rollback(); !errors.Is(err, sql.ErrTxDone) {
+		return err
+	}
+	return nil
+}
+
+func (*postgres) claimedRows() string {
+	return `SELECT $1::text, "Topic", "Partition", 1, TRUE FROM json_to_recordset($2::text::json) AS claim ("Topic" text, "Partition" integer)`
 }
 
 func (d *postgres) guard(ctx context.Context, tx *sql.Tx) error {
@@ -78,7 +93,7 @@ func (d *postgres) guard(ctx context.Context, tx *sql.Tx) error {
 
 func (*postgres) patient(context.Context, *sql.Tx) (func(), error) { return func() {}, nil }
 
-func (d *postgres) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, has level) (owned int, err error) {
+func (d *postgres) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, has level, m *moving) (owned int, err error) {
 	var topics, partitions, offsets, topicIDs, metadata, tokens, epochNumbers, epochOffsets, progress array
 	for _, p := range batch {
 		topics.addText(p.Topic)
@@ -93,8 +108,16 @@ func (d *postgres) write(ctx context.Context, tx *sql.Tx, group string, batch []
 	}
 	args := []any{group, topics.literal(), partitions.literal(), offsets.literal(), topicIDs.literal(), metadata.literal(), tokens.literal(),
 		epochNumbers.literal(), epochOffsets.literal(), progress.literal()}
+	statement, args := d.writeSQL[has], args[:len(args)-has.missingColumns()]
+	if m != nil {
+		var from array
+		for _, p := range batch {
+			from.addInt(m.from[keyOf(p)])
+		}
+		statement, args = d.moveSQL[has], append(args, from.literal(), m.mark)
+	}
 	var settings string
-	err = tx.QueryRowContext(ctx, d.writeSQL[has], args[:len(args)-has.missingColumns()]...).Scan(&owned, &settings)
+	err = tx.QueryRowContext(ctx, statement, args...).Scan(&owned, &settings)
 	return owned, err
 }
 

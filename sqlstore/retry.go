@@ -24,15 +24,15 @@ const patience = 30 * time.Second
 func (s *Store) update(ctx context.Context, write func(*sql.Tx) error) error {
 	return s.retryWrite(ctx, func() (err error) {
 		// Row locks do the work; a stricter level would only add conflicts.
-		tx, end, err := s.dialect.begin(ctx, sql.LevelReadCommitted)
+		t, err := s.dialect.begin(ctx, sql.LevelReadCommitted)
 		if err != nil {
 			return err
 		}
-		defer func() { end(err) }()
-		if err := write(tx); err != nil {
+		defer func() { t.end(err) }()
+		if err := write(t.Tx); err != nil {
 			return err
 		}
-		return commit(ctx, tx)
+		return commit(ctx, t.Tx)
 	})
 }
 

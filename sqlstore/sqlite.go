@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -35,7 +36,7 @@ var writePragmas = []struct {
 	{"fullfsync", 1},      // on macOS a plain fsync leaves data in the drive's cache
 }
 
-func (d *sqlite) begin(ctx context.Context, _ sql.IsolationLevel) (tx *sql.Tx, end func(error), err error) {
+func (d *sqlite) begin(ctx context.Context, _ sql.IsolationLevel) (_ *transaction, err error) {
 	var undo []func()
 	release := func() {
 		for i := len(undo) - 1; i >= 0; i-- {
@@ -52,35 +53,36 @@ func (d *sqlite) begin(ctx context.Context, _ sql.IsolationLevel) (tx *sql.Tx, e
 	case d.turn <- struct{}{}:
 		undo = append(undo, func() { <-d.turn })
 	case <-ctx.Done():
-		return nil, nil, ctx.Err()
+		return nil, ctx.Err()
 	case <-time.After(patience):
-		return nil, nil, fmt.Errorf("%w: another transaction of this store is still open after %v", offsetstore.ErrLocked, patience)
+		return nil, fmt.Errorf("%w: another transaction of this store is still open after %v", offsetstore.ErrLocked, patience)
 	}
 	d.letOthersIn(ctx)
 	undo = append(undo, func() { d.released = time.Now() })
 	conn, err := d.db.Conn(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	undo = append(undo, func() { _ = conn.Close() })
 	for _, pragma := range writePragmas {
 		restore, err := setPragma(ctx, conn, pragma.name, pragma.value)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		undo = append(undo, restore)
 	}
-	if tx, err = conn.BeginTx(ctx, nil); err != nil {
-		return nil, nil, err
+	tx, err := conn.BeginTx(ctx, nil)
+	if err != nil {
+		return nil, err
 	}
-	return tx, func(error) {
+	return &transaction{tx, conn, func(error) {
 		if tx.Rollback() != nil {
 			// A COMMIT that failed can leave the transaction open, and not every
 			// driver ends it before the connection is used again.
 			_, _ = conn.ExecContext(context.WithoutCancel(ctx), `ROLLBACK`)
 		}
 		release()
-	}, nil
+	}}, nil
 }
 
 // letOthersIn keeps a busy store from starving other processes. They poll for
@@ -91,6 +93,13 @@ func (d *sqlite) letOthersIn(ctx context.Context) {
 		core.Sleep(ctx, gap-min(idle, gap))
 		d.busySince = time.Now()
 	}
+}
+
+// checkConnection has none that could break. A rollback fails only if a statement has made it already.
+func (*sqlite) checkConnection(*sql.Tx) error { return nil }
+
+func (*sqlite) claimedRows() string {
+	return `SELECT $1, json_extract(value, '$.Topic'), json_extract(value, '$.Partition'), 1, TRUE FROM json_each($2) WHERE TRUE`
 }
 
 func (*sqlite) guard(context.Context, *sql.Tx) error { return nil }
@@ -123,17 +132,31 @@ func setPragma(ctx context.Context, c connection, name string, value int64) (res
 	return func() { _ = set(old) }, set(value)
 }
 
-func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, has level) (owned int, err error) {
-	list, err := json.Marshal(batch)
+func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offsetstore.Position, has level, m *moving) (owned int, err error) {
+	type entry struct {
+		offsetstore.Position
+		From int64
+	}
+	entries := make([]entry, len(batch))
+	for i, p := range batch {
+		if entries[i].Position = p; m != nil {
+			entries[i].From = m.from[keyOf(p)]
+		}
+	}
+	list, err := json.Marshal(entries)
 	if err != nil {
 		return 0, err
 	}
 	values := `$1, json_extract(value, '$.Topic'), json_extract(value, '$.Partition'), json_extract(value, '$.Offset'),
 		json_extract(value, '$.TopicID'), json_extract(value, '$.Metadata'), json_extract(value, '$.Token')`
-	for _, m := range migrations[:has] {
-		for _, c := range m.columns {
+	for _, added := range migrations[:has] {
+		for _, c := range added.columns {
 			values += `, json_extract(value, '$.` + c.field + `')`
 		}
+	}
+	mark := ""
+	if m != nil {
+		values, mark = values+`, json_extract(value, '$.From')`, strconv.FormatInt(m.mark, 10)
 	}
 	err = eachRow(ctx, tx, func(rows *sql.Rows) error {
 		var claimed bool
@@ -142,7 +165,7 @@ func (*sqlite) write(ctx context.Context, tx *sql.Tx, group string, batch []offs
 			owned++
 		}
 		return err
-	}, upsert(`SELECT `+values+` FROM json_each($2) WHERE TRUE`, has), group, string(list))
+	}, upsert(`SELECT `+values+` FROM json_each($2) WHERE TRUE`, has, mark), group, string(list))
 	return owned, err
 }
 
@@ -195,11 +218,11 @@ func sqliteStatements(m migration) (statements []string) {
 }
 
 func (d *sqlite) migrate(ctx context.Context, m migration) error {
-	tx, end, err := d.begin(ctx, sql.LevelDefault)
+	tx, err := d.begin(ctx, sql.LevelDefault)
 	if err != nil {
 		return err
 	}
-	defer end(nil)
+	defer tx.end(nil)
 	for _, statement := range sqliteStatements(m) {
 		// SQLite has no ADD COLUMN IF NOT EXISTS.
 		if _, err := tx.ExecContext(ctx, statement); err != nil && !strings.Contains(err.Error(), "duplicate column name") {

@@ -3,7 +3,7 @@
 //
 // A [Store] is an [offsetstore.Claimer], so the members of a consumer group can
 // share it: the database issues a token at each claim, and checks it in the
-// statement that writes. [Store.Transact] and [Store.CommitTx] put a position in
+// statement that writes. [Store.TransactAll] and [Store.CommitTx] put positions in
 // the same transaction as the caller's own writes, for exactly-once processing.
 //
 // The schema and the limits are in docs/sql.md.
@@ -35,12 +35,13 @@ type Store struct {
 	group   string
 	config
 	schema schemaState
+	claims claimQueue
 	closed atomic.Bool
 }
 
 var (
-	_ offsetstore.Store   = (*Store)(nil)
-	_ offsetstore.Claimer = (*Store)(nil)
+	_ offsetstore.Transactor[*sql.Tx] = (*Store)(nil)
+	_ offsetstore.Claimer             = (*Store)(nil)
 )
 
 // Open returns the store of a group, whose name is 1 to 1024 bytes of UTF-8
@@ -52,7 +53,7 @@ var (
 // table that lacks it. If the role may not, or the table stays busy for 2 s, the store
 // works without them for now, and says so once through [log/slog.Default].
 func Open(ctx context.Context, db *sql.DB, group string, opts ...Option) (*Store, error) {
-	s := &Store{db: db, group: group}
+	s := &Store{db: db, group: group, claims: claimQueue{alone: make(chan struct{}, maxClaimsAlone)}}
 	if err := s.open(ctx, opts); err != nil {
 		return nil, fmt.Errorf("offsetstore: open SQL store of group %.260q: %w", group, err)
 	}
@@ -150,34 +151,6 @@ func (s *Store) List(ctx context.Context) (positions []offsetstore.Position, err
 	}
 	core.Sort(positions)
 	return positions, core.Join(errs)
-}
-
-// Claim makes the caller the partition's owner. It waits for a transaction that
-// is writing the position, and returns what is stored after it, or nil. The
-// token is one higher than that of the claim before.
-func (s *Store) Claim(ctx context.Context, topic string, partition int32) (stored *offsetstore.Position, token int64, err error) {
-	var columns string
-	if err = cmp.Or(s.canWrite(ctx), valid.Key(topic, partition)); err == nil {
-		columns, err = s.valueColumns(ctx)
-	}
-	if err == nil {
-		err = s.guardedUpdate(ctx, func(tx *sql.Tx) error {
-			var r row
-			err := tx.QueryRowContext(ctx, `INSERT INTO offsetstore_positions AS p
-				(group_name, topic, partition_id, token, claimed) VALUES ($1, $2, $3, 1, TRUE)
-				ON CONFLICT (group_name, topic, partition_id) DO UPDATE SET token = p.token + 1, claimed = TRUE
-				RETURNING token, `+columns,
-				s.group, topic, partition).Scan(&token, &r.offset, &r.topicID, &r.metadata, &r.epochNumber, &r.epochOffset, &r.progress)
-			if err == nil {
-				stored, err = r.position(topic, partition)
-			}
-			return err
-		})
-	}
-	if err != nil {
-		return nil, 0, fail("claim", topic, partition, err)
-	}
-	return stored, token, nil
 }
 
 // Delete removes a position durably, and ends the partition's claim. The row

@@ -49,12 +49,14 @@ func fakes(kind, fault string) func(string) (offsetstore.OffsetStore, error) {
 		if fault == "forgets-tokens" {
 			clear(disks[dir].tokens)
 		}
-		f := &fake{storage: disks[dir], fault: fault, fences: kind == "claimer"}
+		f := &fake{storage: disks[dir], fault: fault, fences: kind == "claimer" || kind == "transactor"}
 		switch kind {
 		case "bare":
 			return bareOnly{f}, nil
 		case "store":
 			return storeOnly{f}, nil
+		case "transactor":
+			return &fakeTransactor{fake: f}, nil
 		}
 		return f, nil
 	}

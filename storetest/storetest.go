@@ -1,6 +1,6 @@
 // Package storetest checks that a store keeps the promises of
-// [offsetstore.OffsetStore], and those of [offsetstore.Store] and
-// [offsetstore.Claimer] where it implements them. One call to [Run] does it all.
+// [offsetstore.OffsetStore], and those of [offsetstore.Store], [offsetstore.Claimer] and
+// [offsetstore.Transactor] where it implements them. One call to [Run] does it all.
 //
 // A store must accept partitions 0 to 15 of the topics "orders", "orders1" and
 // "Payments"; create them first if it only knows topics that exist. It may
@@ -15,15 +15,21 @@
 package storetest
 
 import (
+	"reflect"
 	"testing"
 
 	"github.com/offsetstore/offsetstore"
 )
 
-// An Option tells [Run] about something that the store does not keep.
+// An Option tells [Run] more about the store.
 type Option func(*config)
 
-type config struct{ noReopen, noTopicID, noMetadata bool }
+type config struct {
+	noReopen, noTopicID, noMetadata bool
+
+	addWrite    func(tx reflect.Value) error // nil without TxWrites
+	countWrites func() (int, error)
+}
 
 // NoReopen is for a store that keeps nothing once it is closed.
 func NoReopen() Option { return func(c *config) { c.noReopen = true } }
@@ -89,6 +95,12 @@ func Run(t *testing.T, open func(dir string) (offsetstore.OffsetStore, error), o
 		{"ClaimsSurviveReopen", claimsSurviveReopen},
 		{"ConcurrentClaimsHaveOneWinner", concurrentClaimsHaveOneWinner},
 		{"NoWriteLandsAfterClaim", noWriteLandsAfterClaim},
+
+		{"TransactMakesAllMoves", transactMakesAllMoves},
+		{"TransactChecksEveryOffset", transactChecksEveryOffset},
+		{"TransactChecksEveryToken", transactChecksEveryToken},
+		{"FailedTransactLeavesNothing", failedTransactLeavesNothing},
+		{"ConcurrentTransactsApplyOnce", concurrentTransactsApplyOnce},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.check(newFixture(t, open, cfg)) })
 	}

@@ -41,6 +41,8 @@ func TestCorrectStorePasses(t *testing.T) { storetest.Run(t, fakes("store", ""))
 
 func TestCorrectClaimerPasses(t *testing.T) { storetest.Run(t, fakes("claimer", "")) }
 
+func TestCorrectTransactorPasses(t *testing.T) { storetest.Run(t, fakes("transactor", ""), txWrites) }
+
 func TestNoTopicIDExcusesTopicID(t *testing.T) {
 	storetest.Run(t, fakes("store", "drops-topic-id"), storetest.NoTopicID())
 }
@@ -108,13 +110,19 @@ func TestBrokenStoresFail(t *testing.T) {
 		{"claimer", "forgets-tokens", "ClaimsSurviveReopen"},
 		{"claimer", "repeats-token", "ConcurrentClaimsHaveOneWinner"},
 		{"claimer", "checks-token-early", "NoWriteLandsAfterClaim"},
+		{"transactor", "makes-first-move", "TransactMakesAllMoves"},
+		{"transactor", "checks-first-offset", "TransactChecksEveryOffset"},
+		{"transactor", "moves-without-token", "TransactChecksEveryToken"},
+		{"transactor", "wraps-error", "FailedTransactLeavesNothing"},
+		{"transactor", "never-rolls-back", "FailedTransactLeavesNothing"},
+		{"transactor", "checks-offset-early", "ConcurrentTransactsApplyOnce"},
 	}
 
 	// A failed subtest fails its parent, so the failures happen in a child process.
 	const child = "STORETEST_RUN_BROKEN"
 	if os.Getenv(child) != "" {
 		for _, c := range cases {
-			t.Run(c.kind+"-"+c.fault, func(t *testing.T) { storetest.Run(t, fakes(c.kind, c.fault)) })
+			t.Run(c.kind+"-"+c.fault, func(t *testing.T) { storetest.Run(t, fakes(c.kind, c.fault), txWrites) })
 		}
 		return
 	}

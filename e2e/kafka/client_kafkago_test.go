@@ -55,7 +55,7 @@ func kafkagoConfig(cfg config) kafkagostore.Config {
 		Client: reader, Topics: cfg.Topics, ReadUncommitted: cfg.ReadUncommitted, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
 		Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, StableBatches: cfg.StableBatches, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
-		Retry: cfg.Retry, OnFailure: onFailureOf(cfg, kafkagoRecord),
+		MixedBatches: cfg.MixedBatches, Control: cfg.Control, Retry: cfg.Retry, OnFailure: onFailureOf(cfg, kafkagoRecord),
 	}
 }
 

@@ -67,7 +67,7 @@ func saramaConfig(cfg config) saramastore.Config {
 		Brokers: cfg.seeds(), Topics: cfg.Topics, ReadUncommitted: cfg.ReadUncommitted, Client: conf, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
 		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, StableBatches: cfg.StableBatches, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
-		Retry: cfg.Retry, OnFailure: onFailureOf(cfg, saramaRecord),
+		MixedBatches: cfg.MixedBatches, Control: cfg.Control, Retry: cfg.Retry, OnFailure: onFailureOf(cfg, saramaRecord),
 	}
 }
 

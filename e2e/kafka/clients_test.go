@@ -49,6 +49,8 @@ type config struct {
 	BatchSize     int
 	BatchWait     time.Duration
 	StableBatches bool
+	MixedBatches  bool
+	Control       *franzstore.Control
 	Retry         func(try int, err error) (wait time.Duration, again bool)
 	OnFailure     failureHandler
 	StopAtEnd     bool
@@ -185,7 +187,7 @@ func franzConfig(cfg config) franzstore.Config {
 		Topics: cfg.Topics, Client: opts, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
 		Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
 		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, StableBatches: cfg.StableBatches, StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
-		Retry: cfg.Retry, OnFailure: onFailureOf(cfg, franzRecord),
+		MixedBatches: cfg.MixedBatches, Control: cfg.Control, Retry: cfg.Retry, OnFailure: onFailureOf(cfg, franzRecord),
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
 	kafkago "github.com/segmentio/kafka-go"
@@ -130,7 +131,7 @@ func TestDeadLetterIsACopyThatSaysWhereAndWhy(t *testing.T) {
 	eachClient(t, func(s *scene) {
 		own := []kgo.RecordHeader{{Key: "trace", Value: []byte("a")}, {Key: "trace", Value: []byte("b")}, {Key: "null"}}
 		records := kafkatest.Records(s.topic, 1, 100)
-		records[20].Headers = own
+		records[20].Headers, records[20].Timestamp = own, time.Now().Add(-time.Hour).Truncate(time.Millisecond)
 		records[21].Key, records[21].Value = nil, nil
 		records[22].Key, records[22].Value = []byte{}, []byte{}
 		records[23].Headers = append(deadLetterHeaders("earlier", 5, 6, "an earlier failure"), own[0])
@@ -147,6 +148,7 @@ func TestDeadLetterIsACopyThatSaysWhereAndWhy(t *testing.T) {
 
 		letters := job.letters(s)
 		require.Len(s, letters, 4)
+		assert.WithinDuration(s, records[20].Timestamp, letters[0].Timestamp, 0)
 		for i, headers := range [][]kgo.RecordHeader{
 			append(own[:3:3], deadLetterHeaders(s.topic, 1, 20, errHandler.Error())...),
 			deadLetterHeaders(s.topic, 1, 21, errHandler.Error()),

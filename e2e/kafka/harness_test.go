@@ -18,6 +18,7 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
+	"github.com/offsetstore/offsetstore/franzstore"
 	"github.com/offsetstore/offsetstore/internal/testenv"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
@@ -68,6 +69,7 @@ type scene struct {
 	sql *sqlstore.Store // on db, without the faults
 
 	withPages bool // consumers get sql itself, and so a history and facts
+	inKafka   bool // they get GroupOffsets
 }
 
 func newScene(t *testing.T, c client, broker *kafkatest.Broker) *scene {
@@ -229,6 +231,9 @@ func (s *scene) startBatch(handle func(context.Context, *run, record) error) *ru
 }
 
 func (s *scene) consumerStore() offsetstore.Store {
+	if s.inKafka {
+		return franzstore.GroupOffsets()
+	}
 	if s.withPages {
 		return s.sql
 	}

@@ -10,11 +10,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"regexp"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
+
 	"github.com/offsetstore/offsetstore/franzstore"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
@@ -141,8 +142,8 @@ func (c unguardedConnector) Connect(ctx context.Context) (driver.Conn, error) {
 
 type unguardedConn struct{ *stdlib.Conn }
 
-func (c unguardedConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	return c.Conn.ExecContext(ctx, guards.ReplaceAllString(query, "AND ${1}::bigint + ${2}::bigint IS NOT NULL"), args)
+func (c unguardedConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	return c.Conn.QueryContext(ctx, strings.Replace(query, guards, "TRUE", 1), args)
 }
 
-var guards = regexp.MustCompile(`AND claimed AND token = (\$\d+) AND next_offset = (\$\d+)`)
+const guards = `p.claimed AND p.token = excluded.token AND p.next_offset = excluded.last_tx`

@@ -29,7 +29,7 @@ func (w *world) step() {
 	}
 	events := []func(){
 		w.failStore, w.failStore, w.failRequests, w.failRequests, w.refuseRequests, w.cutOff, w.cluster.moveLeaders,
-		w.kill, w.stop, w.stop, w.transact, w.changeTopics, w.operate, w.skip,
+		w.kill, w.stop, w.stop, w.transact, w.changeTopics, w.operate, w.skip, w.pause, w.seek,
 	}
 	events[w.rng.IntN(len(events))]()
 }
@@ -117,7 +117,7 @@ func (w *world) changeTopics() {
 
 // operate moves a position beside the running consumers, which only a store that fences allows.
 func (w *world) operate() {
-	if logs := w.cluster.logs(); w.Fences && len(logs) > 0 {
+	if logs := w.cluster.logs(); w.Fences && !w.InKafka && len(logs) > 0 {
 		log := pick(w.rng, logs...)
 		to := w.rng.Int64N(w.cluster.stableEnd(log) + 1)
 		if _, found := w.store.position(log); found {

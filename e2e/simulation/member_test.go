@@ -4,7 +4,6 @@ package simulation
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"hash/crc32"
 	"log/slog"
@@ -31,6 +30,10 @@ type member struct {
 	dead    atomic.Bool
 	conn    *connection
 
+	state     state
+	control   franzstore.Control
+	hasSought atomic.Bool
+
 	ctx, gone     context.Context // it is told to stop; it has returned or died
 	cancel, leave context.CancelFunc
 }
@@ -45,9 +48,9 @@ func (w *world) newMember(s *slot, name string) *member {
 func (m *member) run() {
 	defer m.leave()
 	defer m.cancel()
-	conn := &connection{shared: m.w.store, member: m.name, dead: &m.dead, db: sql.OpenDB(noDatabase{})}
+	conn := &connection{shared: m.w.store, member: m.name, dead: &m.dead}
 	m.conn = conn
-	defer conn.db.Close()
+	defer m.checkDismissed()
 	if err := m.consume(conn); err != nil && !m.dead.Load() {
 		m.judge(err)
 	}
@@ -62,7 +65,8 @@ func (m *member) judge(err error) {
 		kind = oracle.ReportedLoss
 	case errors.Is(err, checkpoint.ErrTopicRecreated) && !w.ResetOutOfRange:
 	case errors.Is(err, offsetstore.ErrFenced) && (w.Group == "" || w.Mode == ownLoop || m.ctx.Err() != nil):
-	case m.ctx.Err() != nil && w.store.failedSince(time.Now().Add(-lastCommit)):
+	case m.ctx.Err() != nil && (w.InKafka || w.store.failedSince(time.Now().Add(-lastCommit))):
+	case m.ctx.Err() != nil && w.Buffered && errors.Is(err, errSink):
 	default:
 		kind = oracle.GaveUp
 	}
@@ -74,14 +78,17 @@ func (m *member) judge(err error) {
 
 func (m *member) consume(conn *connection) error {
 	cfg, store := m.config(), conn.as(m.w.plan)
+	if m.w.InKafka {
+		store = franzstore.GroupOffsets()
+	}
 	switch m.w.Mode {
 	case byRecord:
 		return franzstore.Consume(m.ctx, store, cfg, func(ctx context.Context, r *kgo.Record) error { return m.handle(ctx, r) })
 	case byBatch:
 		return franzstore.ConsumeBatch(m.ctx, store, cfg, func(ctx context.Context, batch []*kgo.Record) error { return m.handle(ctx, batch...) })
 	case inTx:
-		return franzstore.ConsumeTx(m.ctx, store.(transactor), cfg, func(ctx context.Context, tx *sql.Tx, batch []*kgo.Record) error {
-			conn.effects.Store(tx, m.events(oracle.Handled, batch))
+		return franzstore.ConsumeTx(m.ctx, store.(transactor), cfg, func(ctx context.Context, tx *transaction, batch []*kgo.Record) error {
+			tx.effects = m.events(oracle.Handled, batch)
 			return m.try(ctx, batch)
 		})
 	}
@@ -93,11 +100,15 @@ func (m *member) config() franzstore.Config {
 	cfg := franzstore.Config{
 		Topics: []string{firstTopic}, Group: p.Group, SingleMember: p.Group != "" && !p.Fences, Mirror: p.Mirror,
 		Workers: p.Workers, BatchSize: p.BatchSize, BatchWait: p.BatchWait, DrainTimeout: p.Drain, BatchBytes: p.BatchBytes, StableBatches: p.Stable,
+		MixedBatches: p.Mixed, Control: &m.control,
 		Client: []kgo.Opt{kgo.SeedBrokers(m.w.cluster.ListenAddrs()...), kgo.Dialer(m.dial), kgo.DisableClientMetrics()},
 		Checkpoint: checkpoint.Config{
 			Interval: p.Interval, Records: p.Records, MaxInFlight: p.MaxInFlight, AtMostOnce: p.Semantics == oracle.AtMostOnce,
 			Monitor: &m.monitor, Logger: slog.New(slog.NewTextHandler(m, nil)),
 		},
+	}
+	if p.Hooks {
+		m.addHooks(&cfg.Checkpoint)
 	}
 	if p.Pattern {
 		cfg.Topics, cfg.TopicPattern = nil, regexp.MustCompile("^"+firstTopic)
@@ -159,7 +170,7 @@ func isPoison(r *kgo.Record) bool { return (int64(crc32.ChecksumIEEE(r.Key))+r.O
 func (m *member) handle(ctx context.Context, records ...*kgo.Record) error {
 	err := m.try(ctx, records)
 	if err == nil {
-		m.add(m.events(oracle.Handled, records)...)
+		m.takeEffect(m.events(oracle.Handled, records))
 		m.archive(franzstore.BatchID(ctx), records)
 	}
 	return err
@@ -169,6 +180,8 @@ func (m *member) handle(ctx context.Context, records ...*kgo.Record) error {
 func (m *member) try(ctx context.Context, records []*kgo.Record) (err error) {
 	m.w.tries.Add(1)
 	m.checkUnfinished(records)
+	m.checkHeld(m.events(oracle.Handled, records))
+	defer m.checkHeld(m.events(oracle.Handled, records))
 	select {
 	case <-time.After(rand.N(m.w.Slowest)):
 	case <-ctx.Done():
@@ -192,7 +205,7 @@ func (m *member) deadLetter(_ context.Context, r *kgo.Record, cause error) error
 	if !isPoison(r) {
 		m.add(oracle.Event{Kind: oracle.GaveUp, Member: m.name, Text: "a good record became a dead letter: " + cause.Error()})
 	}
-	m.add(m.events(oracle.SetAside, []*kgo.Record{r})...)
+	m.takeEffect(m.events(oracle.SetAside, []*kgo.Record{r}))
 	return nil
 }
 

@@ -34,6 +34,7 @@ type plan struct {
 	Workers, BatchSize, MaxInFlight, Records int
 	BatchWait, Interval, Drain               time.Duration
 	BatchBytes                               int
+	InKafka, Hooks, Buffered, Mixed          bool // Buffered is a sink that BeforeCommit flushes
 	Stable, OwnKey                           bool
 	Retry, DeadLetters                       bool
 	Slowest                                  time.Duration // of the handler's calls
@@ -74,6 +75,11 @@ func drawPlan(rng *rand.Rand) plan {
 	p.KeepsProgress, p.BatchBytes, p.OwnKey = !oneIn(4), pick(rng, 0, 0, 100), oneIn(3)
 	p.Stable = p.Mode == byBatch && p.Semantics == oracle.AtLeastOnce && p.KeepsProgress && !oneIn(3)
 	p.TakeOver = p.kafkaGroup() != "" && oneIn(3)
+	if p.InKafka = p.Group != "" && p.Fences && (p.Mode == byRecord || p.Mode == byBatch) && oneIn(2); p.InKafka {
+		p.Mirror, p.HasPages, p.KeepsProgress, p.Stable = "", false, true, false
+	}
+	p.Hooks, p.Mixed = !oneIn(3), p.Mode == inTx && oneIn(2)
+	p.Buffered = p.Hooks && p.Mode != ownLoop && p.Semantics == oracle.AtLeastOnce && oneIn(2)
 	return p
 }
 

@@ -19,7 +19,7 @@ import (
 // skip marks a record just ahead of a position beside the running consumers, as the command does.
 func (w *world) skip() {
 	logs := w.cluster.logs()
-	if !w.Fences || !w.KeepsProgress || len(logs) == 0 {
+	if !w.Fences || w.InKafka || !w.KeepsProgress || len(logs) == 0 {
 		return
 	}
 	log, ahead := pick(w.rng, logs...), w.rng.Int64N(8)
@@ -43,7 +43,7 @@ func (m *member) checkUnfinished(records []*kgo.Record) {
 	for _, r := range records {
 		claimed, _ := m.conn.claimed.Load(partition{r.Topic, r.Partition})
 		stored, _ := claimed.(*offsetstore.Position)
-		if m.w.Mode == ownLoop || stored == nil || stored.TopicID != string(r.Value) {
+		if m.w.Mode == ownLoop || m.hasSought.Load() || stored == nil || stored.TopicID != string(r.Value) {
 			continue
 		}
 		finished, _ := checkpoint.FinishedAhead(*stored)

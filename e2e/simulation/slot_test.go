@@ -98,7 +98,7 @@ func (s *slot) health() error {
 	if s.current == nil {
 		return errors.New("no member is running")
 	}
-	return s.current.monitor.Healthy(2 * time.Second)
+	return errors.Join(s.current.monitor.Healthy(2*time.Second), s.current.monitor.Ready())
 }
 
 func (s *slot) failRequests(f fault) {
@@ -135,12 +135,16 @@ func (w wire) Write(request []byte) (int, error) {
 	w.m.slot.mu.Lock()
 	f := w.m.slot.fault
 	w.m.slot.mu.Unlock()
-	how := f.meets(kmsg.NameForKey(int16(binary.BigEndian.Uint16(request[4:]))))
+	key := kmsg.Key(binary.BigEndian.Uint16(request[4:]))
+	how := f.meets(key.Name())
 	if how == hangs {
 		time.Sleep(time.Until(f.until))
 	}
 	if how == refuses || w.m.dead.Load() {
 		return 0, errors.Join(errNetwork, w.Close())
+	}
+	if key == kmsg.OffsetCommit && w.m.w.InKafka {
+		defer w.m.w.observeCommit(w.m.name)
 	}
 	if how == losesReply {
 		defer w.Close()

@@ -4,8 +4,6 @@ package simulation
 
 import (
 	"context"
-	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"io/fs"
 	"maps"
@@ -25,6 +23,7 @@ var errStore = errors.New("the store is down")
 type store struct {
 	history       *oracle.History
 	keepsProgress bool
+	seeks         sync.Map // has each seekRequest that may be written
 
 	mu        sync.Mutex
 	positions map[partition]offsetstore.Position
@@ -87,6 +86,9 @@ func (s *store) put(kind oracle.Kind, by string, p offsetstore.Position) {
 	}
 	s.positions[partition{p.Topic, p.Partition}] = p
 	log := oracle.Log{Topic: p.Topic, TopicID: p.TopicID, Partition: p.Partition}
+	if _, isSeek := s.seeks.Load(seekRequest{by, log, p.Offset}); isSeek {
+		kind = oracle.Moved
+	}
 	s.history.Add(oracle.Event{Kind: kind, Member: by, Log: log, Offset: p.Offset})
 	finished, _ := checkpoint.FinishedAhead(p) // damage would end the next member
 	for _, r := range finished {
@@ -101,8 +103,6 @@ type connection struct {
 	shared            *store
 	member            string
 	dead              *atomic.Bool
-	db                *sql.DB
-	effects           sync.Map // of each *sql.Tx, as []oracle.Event
 	claimed           sync.Map // the *offsetstore.Position that each partition had at its last claim
 }
 
@@ -122,9 +122,8 @@ func (c *connection) as(p plan) offsetstore.Store {
 }
 
 type transactor interface {
-	offsetstore.Store
+	offsetstore.Transactor[*transaction]
 	offsetstore.Claimer
-	Transact(ctx context.Context, from int64, to offsetstore.Position, fn func(*sql.Tx) error) error
 }
 
 func (c *connection) withoutPages() transactor { return &struct{ transactor }{c} }
@@ -208,23 +207,27 @@ func (c *connection) Commit(_ context.Context, positions ...offsetstore.Position
 	})
 }
 
-func (c *connection) Transact(_ context.Context, from int64, to offsetstore.Position, fn func(*sql.Tx) error) error {
-	tx, err := c.db.Begin()
-	if err != nil {
+// transaction has the effects that commit with the positions.
+type transaction struct{ effects []oracle.Event }
+
+func (c *connection) TransactAll(_ context.Context, moves []offsetstore.Move, fn func(*transaction) error) error {
+	var tx transaction
+	if err := fn(&tx); err != nil {
 		return err
 	}
-	defer func() { _ = tx.Rollback() }()
-	if err := fn(tx); err != nil {
-		return err
-	}
-	effects, _ := c.effects.LoadAndDelete(tx)
 	return c.call("Commit", func(s *store) error {
-		if s.fence(to) != nil || s.positions[partition{to.Topic, to.Partition}].Offset != from {
-			return offsetstore.ErrFenced
+		for _, m := range moves {
+			if err := s.fence(m.To); err != nil {
+				return err
+			}
+			if s.positions[partition{m.To.Topic, m.To.Partition}].Offset != m.From {
+				return offsetstore.ErrFenced
+			}
 		}
-		handled, _ := effects.([]oracle.Event)
-		s.history.Add(handled...)
-		s.put(oracle.Stored, c.member, to)
+		s.history.Add(tx.effects...)
+		for _, m := range moves {
+			s.put(oracle.Stored, c.member, m.To)
+		}
 		return nil
 	})
 }
@@ -258,13 +261,3 @@ func (c *connection) WriteHistory(_ context.Context, page string, data []byte) e
 		return nil
 	})
 }
-
-// noDatabase is a driver whose transactions do nothing.
-type noDatabase struct{ driver.Conn }
-
-func (d noDatabase) Connect(context.Context) (driver.Conn, error) { return d, nil }
-func (d noDatabase) Begin() (driver.Tx, error)                    { return d, nil }
-func (noDatabase) Driver() driver.Driver                          { return nil }
-func (noDatabase) Commit() error                                  { return nil }
-func (noDatabase) Rollback() error                                { return nil }
-func (noDatabase) Close() error                                   { return nil }

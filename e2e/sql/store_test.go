@@ -21,10 +21,10 @@ import (
 
 func TestConformance(t *testing.T) {
 	conforms := func(t *testing.T, d database) {
-		db := d.connect()
+		m := d.member()
 		storetest.Run(t, func(dir string) (offsetstore.OffsetStore, error) {
-			return sqlstore.Open(t.Context(), db, filepath.Base(dir))
-		})
+			return sqlstore.Open(t.Context(), m.db, filepath.Base(dir))
+		}, storetest.TxWrites(handle, func() (int, error) { return m.results(), nil }))
 	}
 	onEach(t, conforms)
 	// As behind a pooler that cannot keep prepared statements.

@@ -5,6 +5,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
@@ -28,6 +29,11 @@ const FactsPrefix = "facts"
 type Key struct {
 	Topic     string
 	Partition int32
+}
+
+// Compare is the order of List: by topic, then partition number.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Topic, other.Topic), cmp.Compare(k.Partition, other.Partition))
 }
 
 // Error has the fields of offsetstore.Error.

@@ -78,3 +78,19 @@ func (s *Shared[T]) run(call *sharedCall[T], after <-chan struct{}) {
 	s.mu.Unlock()
 	call.result, call.err = s.Call()
 }
+
+type queuedKey struct{}
+
+// OnQueued returns a context through which a store can say, by [Queued], that the call waits in
+// a queue of the store's own, and so need not count against the caller's bound on connections.
+// A method for that would pass by a wrapper's Claim.
+func OnQueued(ctx context.Context, tell func()) context.Context {
+	return context.WithValue(ctx, queuedKey{}, tell)
+}
+
+// Queued calls the function that OnQueued has put in ctx, if there is one.
+func Queued(ctx context.Context) {
+	if tell, ok := ctx.Value(queuedKey{}).(func()); ok {
+		tell()
+	}
+}

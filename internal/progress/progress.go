@@ -23,9 +23,10 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/offsetstore/offsetstore/internal/valid"
 	"hash/crc32"
 	"math/bits"
+
+	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
 // Progress is the content of an offsetstore.Progress.

@@ -11,10 +11,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hash/crc32"
+
+	"pgregory.net/rapid"
+
 	"github.com/offsetstore/offsetstore/internal/testenv"
 	"github.com/offsetstore/offsetstore/internal/valid"
-	"hash/crc32"
-	"pgregory.net/rapid"
 )
 
 // sets draws runs of every size, up to more than fit.

@@ -25,6 +25,7 @@ var (
 	ErrRepeated = errors.New("a record took effect twice")
 	ErrOrder    = errors.New("a key's records were handled out of order")
 	ErrWentBack = errors.New("a position went back")
+	ErrHooks    = errors.New("the hooks did not enclose the handlers")
 	ErrGaveUp   = errors.New("a consumer did not outlast short trouble")
 	ErrStuck    = errors.New("a position did not reach the end after the recovery")
 	ErrRestless = errors.New("the consumers did not fall silent after the recovery")
@@ -138,6 +139,8 @@ func (c *checker) apply(e Event) {
 		}
 	case Undone:
 		c.breach(ErrRepeated, e.String())
+	case Stale:
+		c.breach(ErrHooks, e.String())
 	case Moved:
 		l.move(e.Offset)
 	case Killed, ReportedLoss:

@@ -47,7 +47,9 @@ const (
 	Skipped Kind = "skipped"
 	// Undone is finished work that has come again, as Text says.
 	Undone Kind = "undone"
-	// Moved is a position that an operator wrote.
+	// Stale is a handler or a hook that came out of turn, as Text says.
+	Stale Kind = "found stale state"
+	// Moved is a position that an operator wrote, or a seek.
 	Moved Kind = "moved"
 
 	// Killed is a member's death without a last commit.

@@ -23,6 +23,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/google/renameio/v2"
+
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/examples/kafka/internal/demo"
 	"github.com/offsetstore/offsetstore/franzstore"

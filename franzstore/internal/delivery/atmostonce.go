@@ -17,7 +17,7 @@ func (s *Stream) saveAhead() bool {
 	var t feed.Taken
 	var jobs []*job
 	s.d.locked(func() {
-		if s.ended == 0 {
+		if s.ended == 0 && !s.isPaused.Load() {
 			t = s.take(min(chunkSize, s.d.cfg.MaxInFlight), s.reader.Allowance(), nil)
 		}
 		for _, r := range t.Records {
@@ -95,7 +95,7 @@ func (j *job) saveBatch(trying context.Context) error {
 		return errPutOff
 	}
 	advancePast(j.items)
-	_ = j.d.consumer.Commit(trying) // its error may be another partition's, so each is asked
+	_ = j.d.consumer.Positions.Commit(trying) // its error may be another partition's, so each is asked
 	for _, s := range j.streams {
 		if err := s.part.Commit(trying); err != nil {
 			return storeFailure{checkpoint.StoreError{Err: err}}

@@ -140,7 +140,7 @@ func (j *job) attempt() error {
 func (j *job) try(items []item) (err error) {
 	switch h := &j.d.handler; {
 	case h.Record != nil:
-		err = call(func() error { return h.Record(j.ctx, items[0].record) })
+		err = call(func() error { return h.Record(feed.WithValuesOf(j.ctx, items[0].record), items[0].record) })
 	case h.Batch != nil:
 		if err = call(func() error { return h.Batch(j.ctx, recordsOf(items)) }); err == nil {
 			err = j.pass(items)
@@ -148,7 +148,7 @@ func (j *job) try(items []item) (err error) {
 	case items[0].record == nil:
 		return j.pass(items)
 	default:
-		err = j.transact(items[len(items)-1].next, items)
+		err = j.transact(items, true)
 	}
 	if j.tries++; err == nil {
 		j.d.counts.handled.Add(int64(len(items)))
@@ -176,7 +176,7 @@ func (j *job) pass(items []item) error {
 	switch {
 	case !j.isBatch:
 	case j.d.mode == exactlyOnce:
-		return j.transact(items[len(items)-1].next, nil)
+		return j.transact(items, false)
 	case j.d.mode == atLeastOnce:
 		advancePast(items)
 		items[0].stream.part.CountHandled(len(items))
@@ -223,7 +223,7 @@ func (j *job) giveUp(lone []item, cause error) error {
 		return errPutOff
 	}
 	j.d.counts.failed.Add(1)
-	switch err := call(func() error { return cfg.OnFailure(j.ctx, lone[0].record, cause) }); {
+	switch err := call(func() error { return cfg.OnFailure(feed.WithValuesOf(j.ctx, lone[0].record), lone[0].record, cause) }); {
 	case err == nil:
 		return j.pass(lone)
 	case errors.Is(err, cause):

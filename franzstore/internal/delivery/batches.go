@@ -16,8 +16,8 @@ import (
 // which the log is known to hold.
 const backlogWait = time.Second
 
-// gatherer has an open batch. ConsumeBatch's streams share one, and under ConsumeTx or
-// StableBatches each has its own. A stream is in one batch at most. A position moves only by the items of a batch,
+// gatherer has an open batch. The streams share one where batches span partitions, and
+// otherwise each has its own. A stream is in one batch at most. A position moves only by the items of a batch,
 // so what a stream leaves behind in the open one is simply read again.
 //
 // All of this file needs d.mu, except for advancePast.
@@ -62,8 +62,9 @@ func (s *Stream) gather() *job {
 	case d.mode != exactlyOnce:
 		s.advance(t.Next)
 	case t.Next > 0 && !t.More:
-		g.items, g.streams = append(g.items, item{stream: s, offset: t.Next - 1, next: t.Next}), append(g.streams, s)
-		return g.seal(d)
+		s.batch = &job{d: d, isBatch: true, items: []item{{stream: s, offset: t.Next - 1, next: t.Next}}, streams: []*Stream{s}}
+		delete(g.awaited, s)
+		return s.batch
 	}
 	if len(g.items) > 0 && (t.Refused || len(g.items) == d.cfg.BatchSize || d.cfg.BatchBytes > 0 && g.bytes >= d.cfg.BatchBytes) {
 		return g.seal(d)
@@ -107,7 +108,7 @@ func (g *gatherer) add(s *Stream, t feed.Taken) {
 		g.due = time.Time{}
 	}
 	if s.gathered == 0 {
-		g.streams = append(g.streams, s)
+		g.streams, s.batchTimestamp = append(g.streams, s), t.Records[0].Timestamp.UnixMilli()
 	}
 	g.items = appendItems(g.items, s, t.Records)
 	for i := 0; s.d.cfg.BatchBytes > 0 && i < len(t.Records); i++ {

@@ -11,7 +11,6 @@ package delivery
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"hash/maphash"
 	"sync"
@@ -20,8 +19,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore/internal/alarm"
-	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )
 
 // Config is what delivery needs of franzstore's.
@@ -35,6 +34,7 @@ type Config struct {
 	Key           func(*kgo.Record) []byte
 	BatchBytes    int
 	StableBatches bool
+	MixedBatches  bool
 	AtMostOnce    bool
 	MaxInFlight   int // above 0
 }
@@ -46,9 +46,8 @@ const chunkSize = 256
 // Handler is the user's code. Exactly one of the functions is set.
 type Handler struct {
 	Record func(context.Context, *kgo.Record) error
-	Batch  func(context.Context, []*kgo.Record) error
-	Tx     func(context.Context, *sql.Tx, []*kgo.Record) error
-	Store  Transactor // for Tx
+	Batch  BatchFunc
+	Tx     TxFunc
 }
 
 // Consumer is what a Dispatcher serves.
@@ -57,7 +56,8 @@ type Consumer struct {
 	Life   context.Context // ends with Caller, or at a failure
 	Fail   func(error)     // ends Life; it must not wait
 	Log    *alarm.Log
-	Commit func(context.Context) error // stores all positions in one write
+
+	Positions *checkpoint.Checkpointer // for the writes that span partitions
 }
 
 // Dispatcher delivers the records of one consumer.
@@ -85,6 +85,7 @@ type Dispatcher struct {
 	runnable  queue[job]    // those whose key is free or whose retry is due
 	cramped   []*Stream     // those that wait for room to hold records
 	postponed []*Stream     // and those that wait for room to read records again
+	parked    []*job        // those that are paused
 	turns     uint64        // numbers the entries of both queues
 	failure   *failure
 
@@ -97,8 +98,6 @@ type Dispatcher struct {
 	spare     []item    // empty, for the next batch
 	gathered  int       // records in open batches
 	retrying  int       // jobs
-
-	brokenTransactions map[source.Key]int // since the last that committed
 }
 
 // New returns a Dispatcher, which must be closed.
@@ -107,7 +106,7 @@ func New(cfg Config, h Handler, c Consumer) *Dispatcher {
 	cfg.BatchSize = cmp.Or(cfg.BatchSize, min(chunkSize, cfg.MaxInFlight))
 	d := &Dispatcher{
 		cfg: cfg, handler: h, consumer: c, brake: brake{log: c.Log}, seed: maphash.MakeSeed(),
-		streams: map[*Stream]bool{}, lanes: map[uint64]*lane{}, brokenTransactions: map[source.Key]int{},
+		streams: map[*Stream]bool{}, lanes: map[uint64]*lane{},
 	}
 	switch d.wake.L = &d.mu; {
 	case h.Tx != nil:
@@ -115,7 +114,7 @@ func New(cfg Config, h Handler, c Consumer) *Dispatcher {
 	case cfg.AtMostOnce:
 		d.mode = atMostOnce
 	}
-	if h.Batch != nil && !cfg.StableBatches {
+	if h.Batch != nil && !cfg.StableBatches || cfg.MixedBatches {
 		d.spanning = newGatherer()
 	}
 	for _, ctx := range []context.Context{c.Caller, c.Life} {
@@ -208,6 +207,8 @@ func (d *Dispatcher) nextJob() *job {
 			case j.state != waiting:
 			case !j.mayStart():
 				d.finish(j, errPutOff)
+			case j.isPaused():
+				d.parked = append(d.parked, j)
 			case j.isShed:
 				j.items[0].stream.starve(j)
 			default:
@@ -216,7 +217,7 @@ func (d *Dispatcher) nextJob() *job {
 			continue
 		}
 		s := d.ready.pop()
-		if s.isReady = false; s.ended != 0 {
+		if s.isReady = false; s.ended != 0 || s.isPaused.Load() {
 			continue
 		}
 		if j := s.nextJob(); j != nil {

@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -40,6 +41,7 @@ type job struct {
 	// For a single record.
 	one        [1]item
 	offset     int64
+	timestamp  atomic.Int64 // in milliseconds
 	ticket     checkpoint.Ticket
 	prev, next *job // in its stream
 	key        uint64

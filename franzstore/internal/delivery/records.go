@@ -113,6 +113,7 @@ func (s *Stream) newJob(r *kgo.Record) *job {
 		j = new(job)
 	}
 	j.d, j.offset, j.one[0], j.items = s.d, r.Offset, item{record: r, stream: s, offset: r.Offset}, j.one[:]
+	j.timestamp.Store(r.Timestamp.UnixMilli())
 	// Two keys that share a hash merely wait for each other. A record without a key has no order to keep.
 	if s.d.cfg.Workers == 1 {
 		j.hasKey, j.key = true, maphash.Comparable(s.d.seed, s.Key)

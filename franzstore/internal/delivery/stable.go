@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"crypto/sha256"
+
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 )

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -24,6 +25,8 @@ type Stream struct {
 	reader *feed.Reader
 
 	finishedTo int64 // nothing from there on was finished before this claim
+
+	isPaused atomic.Bool // it changes under d.mu
 
 	changed chan struct{} // for Run
 	done    chan struct{} // closed at the first End
@@ -63,6 +66,8 @@ type Stream struct {
 	gatherer *gatherer
 	gathered int  // its records in that
 	batch    *job // the one that it has records in, once that is no longer open
+
+	batchTimestamp int64 // of its first record in either
 }
 
 // Open readies a partition whose reader starts at its position. Run must follow.
@@ -71,7 +76,7 @@ func (d *Dispatcher) Open(key source.Key, part *checkpoint.Partition, reader *fe
 		Key: key, d: d, part: part, reader: reader, changed: make(chan struct{}, 1), done: make(chan struct{}),
 		newest: -1, spent: -1, ceiling: math.MaxInt64, turnSize: 1, gatherer: d.spanning,
 	}
-	if d.mode == exactlyOnce || d.cfg.StableBatches {
+	if d.spanning == nil && d.handler.Record == nil {
 		s.gatherer = newGatherer()
 	}
 	if ranges, _ := checkpoint.FinishedAhead(part.Stored()); len(ranges) > 0 { // the claim has decoded them
@@ -166,7 +171,7 @@ func (s *Stream) Stall() (stall Stall) {
 			}
 		}
 		switch {
-		case j == nil:
+		case j == nil || j.state == waiting && j.isPaused():
 		case j.isBatch:
 			stall = Stall{time.Since(j.since), s.part.Next(), j.failure}
 		default:
@@ -174,6 +179,22 @@ func (s *Stream) Stall() (stall Stall) {
 		}
 	})
 	return stall
+}
+
+// Age returns how old the oldest unfinished record is, or 0.
+func (s *Stream) Age() time.Duration {
+	var oldest int64
+	s.d.locked(func() {
+		if s.first != nil {
+			oldest = s.first.timestamp.Load()
+		} else if s.batch != nil || s.gathered > 0 {
+			oldest = s.batchTimestamp
+		}
+	})
+	if oldest = cmp.Or(oldest, s.reader.NextTimestamp()); oldest <= 0 { // Kafka's -1 is a record without one
+		return 0
+	}
+	return max(0, time.Since(time.UnixMilli(oldest)))
 }
 
 // The methods below need d.mu.
@@ -251,7 +272,7 @@ func (s *Stream) end(end End, cause error) {
 	}
 	r := ruleFor(m, end, s.d.cfg.DrainTimeout)
 	if !r.commits {
-		s.part.Lose()
+		s.part.Halt()
 	}
 	if s.ended == 0 {
 		close(s.done)
@@ -267,6 +288,7 @@ func (s *Stream) end(end End, cause error) {
 	if s.gatherer != nil {
 		s.gatherer.withdraw(s)
 	}
+	s.setPaused(false)
 	s.dropWhatMayNotStart()
 	wait.Signal(s.changed)
 }

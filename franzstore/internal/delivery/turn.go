@@ -50,9 +50,12 @@ func (j *job) takeTurn() (result error) {
 			j.turn, j.offset, s.turnSize, s.drained = nil, j.items[0].offset, min(chunkSize, max(2*begun, s.turnSize/2, 1)), nil
 		})
 	}()
-	for result == nil && begun < len(records) && !isOver.Load() && s.trying.Err() == nil {
+	for result == nil && begun < len(records) && !isOver.Load() && !s.isPaused.Load() && s.trying.Err() == nil {
 		r := records[begun]
 		j.one[0].record, j.one[0].offset, j.done = r, r.Offset, 0
+		if at := r.Timestamp.UnixMilli(); at != j.timestamp.Load() { // a load costs less than a store
+			j.timestamp.Store(at)
+		}
 		var err error
 		if j.ticket, err = s.track(r.Offset); err != nil {
 			return storeFailure{err}

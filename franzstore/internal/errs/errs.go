@@ -15,7 +15,8 @@ func Invalid(mistake string) error { return fmt.Errorf("%w: %s", offsetstore.Err
 // NeedsClaimer is the error for a group on a store that cannot fence.
 func NeedsClaimer(group string) error {
 	return Invalid(group + " needs a store that all members share and that fences old owners (an offsetstore.Claimer, such as sqlstore), " +
-		"or records are skipped and repeated when partitions move; set SingleMember if the group never has a second member")
+		"or records are skipped and repeated when partitions move; set SingleMember if the group never has a second member, " +
+		"or give Consume GroupOffsets() to keep the offsets in Kafka")
 }
 
 // Join is [errors.Join], except that a lone error is returned as it is. It may change errs.

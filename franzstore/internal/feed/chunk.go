@@ -1,7 +1,6 @@
 package feed
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -41,7 +40,7 @@ func newChunk(fetch source.Fetch, poll *lease) chunk {
 		hasMarkers = hasMarkers || r.Attrs.IsControl()
 		if stamped == nil || r.Context != parent {
 			parent = r.Context
-			stamped = context.WithValue(cmp.Or(parent, context.Background()), highWatermarkKey{}, fetch.HighWatermark)
+			stamped = newStamp(parent, fetch.HighWatermark)
 		}
 		r.Context = stamped
 	}
@@ -73,16 +72,4 @@ func (c chunk) copied() chunk {
 		c.size += SizeOf(r)
 	}
 	return c
-}
-
-type highWatermarkKey struct{}
-
-// HighWatermark returns that of the record's partition as of its fetch, or -1.
-func HighWatermark(r *kgo.Record) int64 {
-	if r != nil && r.Context != nil {
-		if offset, ok := r.Context.Value(highWatermarkKey{}).(int64); ok {
-			return offset
-		}
-	}
-	return -1
 }

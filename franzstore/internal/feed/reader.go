@@ -30,6 +30,7 @@ type Reader struct {
 	next          offsetstore.Position // where fetching goes on
 	end, readable int64                // of the log, as last heard; an open transaction parts the two
 	err           error                // follows the queue
+	lastFetched   int64                // the timestamp of the newest record, if the log went on behind it
 	closed        bool
 
 	paused, pausedInClient bool
@@ -74,6 +75,22 @@ func (r *Reader) IsBehind() bool {
 	r.feed.mu.Lock()
 	defer r.feed.mu.Unlock()
 	return r.isBehind()
+}
+
+// NextTimestamp returns that of the next record in the queue, in milliseconds. Between two fetches of
+// a backlog it is that of the record before, and otherwise 0.
+func (r *Reader) NextTimestamp() int64 {
+	r.feed.mu.Lock()
+	defer r.feed.mu.Unlock()
+	for _, c := range r.queue {
+		if len(c.records) > 0 {
+			return c.records[0].Timestamp.UnixMilli()
+		}
+	}
+	if r.isBehind() {
+		return r.lastFetched
+	}
+	return 0
 }
 
 // Taken is the result of Take.
@@ -156,8 +173,8 @@ func (r *Reader) receive(fetch source.Fetch, c chunk) {
 	case fetch.Records[0].Offset < r.next.Offset:
 		r.err = fmt.Errorf("the client went back from offset %d to %d", r.next.Offset, fetch.Records[0].Offset)
 	default:
-		if r.end, r.readable = fetch.HighWatermark, fetch.Readable; c.next < r.end {
-			r.feed.lastBacklog = c.arrived
+		if r.end, r.readable, r.lastFetched = fetch.HighWatermark, fetch.Readable, 0; c.next < r.end {
+			r.feed.lastBacklog, r.lastFetched = c.arrived, fetch.Records[len(fetch.Records)-1].Timestamp.UnixMilli()
 		}
 		r.append(c)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -33,17 +32,27 @@ func (c *Cluster) Commit(ctx context.Context, group string, positions []offsetst
 
 // commit counts a partition as written only if the response names it without an error.
 func (c *Cluster) commit(ctx context.Context, group string, id identity, positions []offsetstore.Position) error {
+	// Newer brokers want topics by ID, and answer by ID.
+	var named []string
+	for _, p := range positions {
+		named = append(named, p.Topic)
+	}
+	topics, err := c.layouts.ask(ctx, named...)
+	if err != nil {
+		return FailAll(positions, err)
+	}
+	if gone := slices.DeleteFunc(slices.Clone(positions), func(p offsetstore.Position) bool {
+		now, agreed := topics[p.Topic]
+		return p.Token == 0 || !agreed || len(now.leaders) > 0 && !source.IsOtherTopic(p.TopicID, now.idText)
+	}); len(gone) > 0 { // its claim went with it, and another topic of that name must not get its offset
+		return fence(gone, source.ErrOtherTopic)
+	}
 	byTopic := map[string][]kmsg.OffsetCommitRequestTopicPartition{}
 	for _, p := range positions {
 		partition := kmsg.NewOffsetCommitRequestTopicPartition()
 		partition.Partition, partition.Offset, partition.Metadata = p.Partition, p.Offset, &p.Metadata
 		partition.LeaderEpoch = epochOf(p)
 		byTopic[p.Topic] = append(byTopic[p.Topic], partition)
-	}
-	// Newer brokers want topics by ID, and answer by ID.
-	topics, err := c.layouts.ask(ctx, slices.Collect(maps.Keys(byTopic))...)
-	if err != nil {
-		return FailAll(positions, err)
 	}
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group, req.MemberID, req.InstanceID, req.Generation = group, id.memberID, id.instanceID, id.generation

@@ -26,6 +26,7 @@ type coordinator struct {
 	opts    []kgo.Opt
 	cluster *Cluster
 	member  atomic.Pointer[member]
+	offsets *Offsets // nil unless the positions are in Kafka
 }
 
 type member struct {
@@ -54,13 +55,15 @@ func (c *coordinator) Join(group string, topics []string, to source.Listener) (l
 			event(KeysOf(partitions))
 		}
 	}
+	revoked := func(keys []source.Key) { to.Revoked(keys); c.offsets.release(keys) }
+	lost := func(keys []source.Key) { c.offsets.release(keys); to.Lost(keys); c.offsets.release(keys) }
 	// The group's leader notices added partitions only when it looks.
 	looking := []kgo.Opt{kgo.MetadataMinAge(250 * time.Millisecond), kgo.MetadataMaxAge(5 * time.Second)}
 	defer close(m.made)
 	m.Client, err = kgo.NewClient(slices.Concat(defaults, looking, c.opts, []kgo.Opt{
 		kgo.ConsumerGroup(group), kgo.ConsumeTopics(topics...), kgo.DisableAutoCommit(), kgo.WithContext(life),
 		kgo.WithHooks(memberHooks{m}),
-		kgo.OnPartitionsAssigned(tell(m.assigned)), kgo.OnPartitionsRevoked(tell(to.Revoked)), kgo.OnPartitionsLost(tell(to.Lost)),
+		kgo.OnPartitionsAssigned(tell(m.assigned)), kgo.OnPartitionsRevoked(tell(revoked)), kgo.OnPartitionsLost(tell(lost)),
 		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 			return nil, nil // nothing to fetch
 		}),

@@ -327,14 +327,9 @@ func classify(err error) error {
 	if err == nil || checkpoint.IsPermanent(err) {
 		return err
 	}
-	for _, refusal := range []error{
-		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
-		kerr.InvalidTopicException,
-		kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout, kerr.InvalidGroupID, kerr.FencedInstanceID, kgo.ErrClientClosed,
-	} {
-		if errors.Is(err, refusal) {
-			return checkpoint.Permanent(err)
-		}
+	if isAny(err, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.InvalidTopicException,
+		kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout, kerr.InvalidGroupID, kerr.FencedInstanceID, kgo.ErrClientClosed) {
+		return checkpoint.Permanent(err)
 	}
 	return err
 }

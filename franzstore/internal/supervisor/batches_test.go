@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
@@ -44,7 +43,7 @@ func (w *world) startBatches(handle batchHandler) {
 		w.run(delivery.Handler{Batch: noting})
 		return
 	}
-	w.run(inTx(w.store, func(ctx context.Context, _ *sql.Tx, batch []*kgo.Record) error { return noting(ctx, batch) }))
+	w.run(w.store.inTx(noting))
 }
 
 func (w *world) batchSizes() []int {
@@ -265,7 +264,7 @@ func TestATransactionThatBeginsAfterAStopCallsNoHandler(t *testing.T) {
 		for p := range int32(4) {
 			w.src.fill(p, 1, 1, 0)
 		}
-		w.store.db.SetMaxOpenConns(1)
+		w.store.pool = make(chan struct{}, 1)
 		w.transactions, w.cfg.Workers, w.cfg.DrainTimeout = true, 4, time.Minute
 		w.startBatches(batchTaking(time.Second))
 		w.stop()

@@ -31,6 +31,9 @@ type Config struct {
 	Key           func(*kgo.Record) []byte
 	BatchBytes    int
 	StableBatches bool
+	MixedBatches  bool
+	Control       *Control
+	InKafka       bool // the store is the group's own offsets
 }
 
 // Check reports a mistake in the configuration, before any client is made.
@@ -57,7 +60,7 @@ func (cfg Config) Check(store offsetstore.Store) error {
 		return errs.Invalid("DrainTimeout is negative")
 	case cfg.Checkpoint.MaxInFlight > 0 && cfg.BatchSize > cfg.Checkpoint.MaxInFlight:
 		return errs.Invalid(fmt.Sprintf("BatchSize %d is more than Checkpoint.MaxInFlight %d allows", cfg.BatchSize, cfg.Checkpoint.MaxInFlight))
-	case cfg.Group != "" && !fences && !cfg.SingleMember:
+	case cfg.Group != "" && !fences && !cfg.InKafka && !cfg.SingleMember:
 		return errs.NeedsClaimer(fmt.Sprintf("group %q", cfg.Group))
 	}
 	for _, topic := range cfg.Topics {

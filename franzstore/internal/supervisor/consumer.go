@@ -8,6 +8,7 @@
 //	feed        polls, and queues each partition's records within one budget.
 //	delivery    gives them to the handler on a fixed set of workers, and moves the position.
 //	checkpoint  owns the position, and commits it.
+//	control.go  pauses and seeks.
 //	mirror      copies what was committed to Kafka.
 //
 // None of those packages imports this one, and only delivery imports another, the feed.
@@ -20,6 +21,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/offsetstore/offsetstore"
@@ -59,14 +61,20 @@ type consumer struct {
 	ends       *ends          // nil without Config.StopAtEnd
 	roster     *roster
 	member     member
+	followed   atomic.Pointer[topics.View] // the latest that the roster has acted on
 }
 
 // Run consumes until ctx is cancelled or something fails, and then commits what
 // is done. It returns when no handler is running. cfg must have passed Check.
 func Run(ctx context.Context, store offsetstore.Store, cfg Config, src source.Source, handler delivery.Handler) error {
-	c, err := newConsumer(ctx, store, cfg, src, handler)
+	c, err := newConsumer(inside(ctx), store, cfg, src, handler)
 	if err != nil {
 		return err
+	}
+	if detach, err := c.cfg.Control.attach(c); err != nil {
+		c.result.fail(err)
+	} else {
+		defer detach()
 	}
 	c.tasks.Go(func() { c.result.fail(c.topics.Run(c.ctx)) })
 	if first := c.subscribe(); first != nil {
@@ -90,6 +98,7 @@ func Run(ctx context.Context, store offsetstore.Store, cfg Config, src source.So
 func newConsumer(ctx context.Context, store offsetstore.Store, cfg Config, src source.Source, handler delivery.Handler) (_ *consumer, err error) {
 	cfg.Topics = slices.Compact(slices.Sorted(slices.Values(cfg.Topics)))
 	cfg.Checkpoint.MaxInFlight = cmp.Or(cfg.Checkpoint.MaxInFlight, 1<<16) // delivery must know it
+	cfg.Control = cmp.Or(cfg.Control, &Control{})
 	c := &consumer{cfg: cfg, src: src, store: store, patience: storePatience, log: &alarm.Log{Logger: cmp.Or(cfg.Checkpoint.Logger, slog.Default())}}
 	if _, c.shared = store.(offsetstore.Claimer); c.shared {
 		c.patience = serverPatience
@@ -97,8 +106,8 @@ func newConsumer(ctx context.Context, store offsetstore.Store, cfg Config, src s
 	if cfg.Mirror != "" {
 		c.mirror = mirror.New(c.commitToKafka, c.log)
 	}
-	withMirror := cfg.Checkpoint
-	withMirror.OnCommit = func(positions []offsetstore.Position, err error) {
+	wired := cfg.Checkpoint
+	wired.OnCommit = func(positions []offsetstore.Position, err error) {
 		if err == nil {
 			c.mirror.Update(positions...)
 		}
@@ -106,7 +115,12 @@ func newConsumer(ctx context.Context, store offsetstore.Store, cfg Config, src s
 			tell(positions, err)
 		}
 	}
-	if c.cp, err = checkpoint.New(store, withMirror); err != nil {
+	if flush := cfg.Checkpoint.BeforeCommit; flush != nil {
+		wired.BeforeCommit = func(ctx context.Context, positions []offsetstore.Position) error {
+			return flush(inside(ctx), positions)
+		}
+	}
+	if c.cp, err = checkpoint.New(store, wired); err != nil {
 		return nil, err
 	}
 	c.ctx, c.result.stop = context.WithCancel(ctx)
@@ -114,13 +128,14 @@ func newConsumer(ctx context.Context, store offsetstore.Store, cfg Config, src s
 	c.dispatcher = delivery.New(delivery.Config{
 		Workers: cfg.Workers, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Retry: cfg.Retry, OnFailure: cfg.OnFailure,
 		DrainTimeout: cfg.DrainTimeout, AtMostOnce: cfg.Checkpoint.AtMostOnce, MaxInFlight: cfg.Checkpoint.MaxInFlight,
-		Key: cfg.Key, BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches,
-	}, handler, delivery.Consumer{Caller: ctx, Life: c.ctx, Fail: c.result.fail, Log: c.log, Commit: c.cp.Commit})
+		Key: cfg.Key, BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches, MixedBatches: cfg.MixedBatches,
+	}, handler, delivery.Consumer{Caller: ctx, Life: c.ctx, Fail: c.result.fail, Log: c.log, Positions: c.cp})
 	c.feed = feed.New(src, c.dispatcher.HasIdleWorker)
 	c.roster, c.member.c = newRoster(c), c
 	if cfg.StopAtEnd {
 		c.ends = newEnds(c)
 	}
+	c.cp.ExpectPartitions(health{c}.hasAll)
 	if monitor := cfg.Checkpoint.Monitor; monitor != nil {
 		monitor.Observe(health{c})
 	}
@@ -149,6 +164,9 @@ func (c *consumer) subscribe() *topics.View {
 	if c.cfg.Group != "" {
 		sub.Confirm = c.src.Confirm
 	}
+	if c.cfg.InKafka { // which is waited for, as a broker is
+		sub.Patience = 0
+	}
 	if c.cfg.TopicPattern != nil {
 		sub.Patterns = append(sub.Patterns, c.cfg.TopicPattern)
 	}
@@ -172,6 +190,7 @@ func (c *consumer) followTopics(first *topics.View) {
 			c.ends.follow(v)
 		}
 		c.roster.follow(v)
+		c.followed.Store(v)
 		c.mirror.Forget(v.IsGone)
 		for _, name := range before.Names {
 			if _, wanted := slices.BinarySearch(v.Names, name); !wanted {

@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -412,7 +411,7 @@ func TestTransactionsAloneMoveThePosition(t *testing.T) {
 				reported = append(reported, positions[i].Offset)
 			}
 		}
-		w.run(inTx(w.store, func(ctx context.Context, _ *sql.Tx, batch []*kgo.Record) error {
+		w.run(w.store.inTx(func(ctx context.Context, batch []*kgo.Record) error {
 			if batch[0].Partition == 0 && batch[0].Offset > 0 {
 				<-ctx.Done()
 				return ctx.Err()

@@ -128,6 +128,15 @@ func (e *ends) met(key source.Key) {
 	wait.Signal(e.changed)
 }
 
+// reopen takes back met, for a partition that is about to move.
+func (e *ends) reopen(key source.Key) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if partitions := e.topics[key.Topic]; int(key.Partition) < len(partitions) {
+		e.unmet[key] = partitions[key.Partition]
+	}
+}
+
 // isBinding reports whether a run of the partition must stop at its end.
 func (e *ends) isBinding(key source.Key) bool {
 	e.mu.Lock()

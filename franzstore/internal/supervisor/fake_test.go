@@ -2,8 +2,6 @@ package supervisor
 
 import (
 	"context"
-	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -205,8 +203,8 @@ func (f *fakeSource) Mirror(context.Context, string, []offsetstore.Position) err
 // fakeStore fences as sqlstore does, and keeps no epochs.
 type fakeStore struct {
 	*offsetstore.MemoryStore
-	db            *sql.DB
 	stalled       chan struct{} // transactions wait until it is closed, unless it is nil
+	pool          chan struct{} // bounds the transactions, unless it is nil
 	dropsProgress bool
 	refuses       func(from, to int64) bool // to commit a transaction
 
@@ -271,36 +269,34 @@ func (s *fakeStore) List(ctx context.Context) ([]offsetstore.Position, error) {
 	return s.MemoryStore.List(ctx)
 }
 
-func (s *fakeStore) Transact(ctx context.Context, from int64, to offsetstore.Position, fn func(*sql.Tx) error) error {
-	if stored, err := s.Load(to.Topic, to.Partition); err != nil || *stored != from {
-		return offsetstore.ErrFenced
-	}
-	if s.stalled != nil {
-		<-s.stalled
-	}
-	tx, err := s.db.Begin()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }()
-	if err := fn(tx); err != nil {
-		return err
-	}
-	if s.refuses != nil && s.refuses(from, to.Offset) {
-		return errHandler
-	}
-	return s.Commit(ctx, to)
+// inTx is the store's transactions around handle.
+func (s *fakeStore) inTx(handle delivery.BatchFunc) delivery.Handler {
+	return delivery.Handler{Tx: func(ctx context.Context, moves []offsetstore.Move, inside func(delivery.BatchFunc) error) error {
+		var positions []offsetstore.Position
+		for _, m := range moves {
+			if stored, err := s.Load(m.To.Topic, m.To.Partition); err != nil || *stored != m.From {
+				return offsetstore.ErrFenced
+			}
+			positions = append(positions, m.To)
+		}
+		if s.stalled != nil {
+			<-s.stalled
+		}
+		if s.pool != nil {
+			s.pool <- struct{}{}
+			defer func() { <-s.pool }()
+		}
+		if inside != nil {
+			if err := inside(handle); err != nil {
+				return err
+			}
+		}
+		if s.refuses != nil && s.refuses(moves[0].From, moves[0].To.Offset) {
+			return errHandler
+		}
+		return s.Commit(ctx, positions...)
+	}}
 }
-
-// noDatabase is a driver whose transactions do nothing.
-type noDatabase struct{ driver.Conn }
-
-func (d noDatabase) Connect(context.Context) (driver.Conn, error) { return d, nil }
-func (d noDatabase) Begin() (driver.Tx, error)                    { return d, nil }
-func (noDatabase) Driver() driver.Driver                          { return nil }
-func (noDatabase) Commit() error                                  { return nil }
-func (noDatabase) Rollback() error                                { return nil }
-func (noDatabase) Close() error                                   { return nil }
 
 // world is one test's loop, on a fake clock.
 type world struct {
@@ -327,8 +323,7 @@ func inWorld(t *testing.T, partitions int, test func(*world)) {
 		w := &world{T: t, handled: map[int32][]int64{}, cfg: Config{Topics: []string{orders}}}
 		w.src = &fakeSource{id: "id", logs: make([][]kgo.Record, partitions), cursors: map[Key]int64{}, paused: map[Key]bool{}, changed: make(chan struct{}, 1)}
 		w.fetcher = w.src
-		w.store = &fakeStore{MemoryStore: offsetstore.NewMemoryStore(), tokens: map[Key]int64{}, db: sql.OpenDB(noDatabase{})}
-		defer func() { require.NoError(t, w.store.db.Close()) }()
+		w.store = &fakeStore{MemoryStore: offsetstore.NewMemoryStore(), tokens: map[Key]int64{}}
 		w.cfg.Checkpoint.Logger = slog.New(slog.NewTextHandler(w, nil))
 		test(w)
 	})
@@ -478,9 +473,5 @@ const (
 )
 
 func keyOf(partition int32) Key { return Key{Topic: orders, Partition: partition} }
-
-func inTx(store delivery.Transactor, handle func(context.Context, *sql.Tx, []*kgo.Record) error) delivery.Handler {
-	return delivery.Handler{Tx: handle, Store: store}
-}
 
 func (f *fakeSource) IsThrottled() bool { return false }

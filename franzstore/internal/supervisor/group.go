@@ -33,7 +33,7 @@ func (m *member) join(names []string) (leave func()) {
 		c.result.fail(fmt.Errorf("join group %q: %w", c.cfg.Group, err))
 		return func() {}
 	}
-	if c.shared {
+	if c.shared && !c.cfg.InKafka { // Kafka lets no outsider write
 		c.tasks.Go(auditor{c}.run)
 	}
 	return leave
@@ -68,8 +68,8 @@ func (m *member) trouble(patience time.Duration) error {
 }
 
 func (m *member) Assigned(keys []source.Key) {
-	m.outside.Set(nil)
 	m.c.roster.start(keys)
+	m.outside.Set(nil)
 }
 
 func (m *member) Revoked(keys []source.Key) { m.giveUp(keys, delivery.Revoked) }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -35,8 +36,9 @@ func (h health) Amend(stats *checkpoint.Stats) {
 		if p := h.c.roster.get(source.Key{Topic: ps.Topic, Partition: ps.Partition}); p != nil {
 			var stall delivery.Stall
 			if r := p.run(); r != nil {
-				stall = r.stream.Stall()
+				stall, ps.Age = r.stream.Stall(), r.stream.Age()
 			}
+			ps.Paused = h.c.cfg.Control.isPaused(p.Key)
 			_, down := p.down.Get()
 			ps.Stalled, ps.Failure = stall.Lasted, cmp.Or(stall.Failure, down, ps.Failure)
 		}
@@ -52,6 +54,27 @@ func (h health) Healthy(patience time.Duration) error {
 		}
 	}
 	return errors.Join(troubles...)
+}
+
+// hasAll returns nil if every partition that the consumer is to read is running.
+func (h health) hasAll() error {
+	switch v := h.c.followed.Load(); {
+	case v == nil:
+		return errors.New("the consumer is starting")
+	case len(v.Missing) > 0:
+		return fmt.Errorf("topic %q does not exist", v.Missing[0])
+	case slices.ContainsFunc(v.Names, func(name string) bool { return v.Topics[name].Partitions <= 0 }):
+		return errors.New("the cluster has yet to tell of all topics")
+	}
+	if err := h.c.member.trouble(-1); err != nil {
+		return err
+	}
+	for _, p := range h.c.roster.all() {
+		if p.run() == nil {
+			return fmt.Errorf("%s/%d has not started", p.Topic, p.Partition)
+		}
+	}
+	return nil
 }
 
 // watch keeps each partition's trouble current, and logs what has lasted.

@@ -18,6 +18,7 @@ import (
 // partition is one that this consumer is to read. Its goroutine goes round
 //
 //	claiming ─▶ running ─▶ committing ─▶ claiming …
+//	            running ─▶ seeking ────▶ running …
 //
 // until ctx ends. Its last run is then left for the roster, which commits it together with the others.
 type partition struct {
@@ -27,12 +28,15 @@ type partition struct {
 	cancel context.CancelFunc
 	done   chan struct{}
 
+	seekTurn chan struct{} // has a value while no call of Seek is under way
+
 	down      alarm.Trouble // it has records to read, and the engine cannot get on with them
 	refusedAt *int64        // the position at which the store last ended a run
 
 	mu      sync.Mutex
 	current *run         // nil while claiming
 	leaving delivery.End // why the roster has ended it, or 0
+	seeking *seek        // the request that waits for a run to end
 }
 
 // run is a partition from one claim of its position until something ends it.
@@ -78,6 +82,9 @@ func (p *partition) live(claimed func()) error {
 		if err = p.consume(r); p.ctx.Err() != nil {
 			break
 		}
+		if err == nil && p.serveSeek(r) {
+			continue
+		}
 		next := sequelTo(err, c.roster.letGo(r))
 		p.end(r, next.judged)
 		c.result.fail(next.fatal)
@@ -122,10 +129,13 @@ func (p *partition) begin(part *checkpoint.Partition, last *end) *run {
 	}
 	r.reader = c.feed.Open(start, bounds, r.limit)
 	r.stream = c.dispatcher.Open(p.Key, part, r.reader)
+	defer c.cfg.Control.apply(r.stream)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.current = r; p.leaving != 0 {
 		r.stream.End(p.leaving, nil)
+	} else if p.seeking != nil {
+		r.stream.End(delivery.Revoked, nil)
 	}
 	return r
 }

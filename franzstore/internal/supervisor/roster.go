@@ -59,7 +59,8 @@ func (ro *roster) start(keys []source.Key) {
 	release := c.feed.Gather()
 	timer := time.AfterFunc(arrivalTimeout, release)
 	for _, key := range keys {
-		p := &partition{Key: key, c: c, done: make(chan struct{})}
+		p := &partition{Key: key, c: c, done: make(chan struct{}), seekTurn: make(chan struct{}, 1)}
+		wait.Signal(p.seekTurn)
 		p.ctx, p.cancel = context.WithCancel(c.ctx)
 		ro.partitions[key] = p
 		claimed := sync.OnceFunc(func() {

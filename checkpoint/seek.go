@@ -1,0 +1,77 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/offsetstore/offsetstore/history"
+	"github.com/offsetstore/offsetstore/internal/valid"
+)
+
+// Seek moves the position, forwards or backwards, and returns once that is
+// durable. Older tickets stop counting, the progress is void, and [Partition.Metadata] stays. If the
+// write fails the position has moved all the same, and the write is retried.
+//
+// OnRevoked comes before the move, and OnAssigned after it. With BeforeCommit, what was acked
+// is committed first, as by Revoke. A failure of one of those ends the partition.
+func (p *Partition) Seek(ctx context.Context, offset int64) error {
+	p.mu.Lock()
+	err := cmp.Or(p.ended, valid.Value(offset, "", ""))
+	if err == nil {
+		p.seeks++
+		p.dropTickets()
+		p.frontier = p.acked.offset
+	}
+	p.mu.Unlock()
+	if err != nil {
+		return p.fail("seek", err)
+	}
+	if err = p.dismiss(ctx); err == nil && p.c.cfg.BeforeCommit != nil {
+		patient, cancel := forLastCommit(ctx)
+		err = p.c.insist(patient, []*Partition{p})
+		cancel()
+	}
+	if err != nil {
+		return p.abandon(err)
+	}
+	if err := p.jumpTo(offset); err != nil {
+		return p.fail("seek", err)
+	}
+	saved := p.save(ctx, "seek")
+	if err := p.announce(ctx); err != nil && p.Err() == nil {
+		return p.abandon(p.fail("seek", err))
+	}
+	p.noteIfMoved()
+	return saved
+}
+
+func (p *Partition) jumpTo(offset int64) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended != nil {
+		return p.ended
+	}
+	if !p.held.noted {
+		p.note(history.Running)
+	}
+	p.seeks++
+	p.dropTickets()
+	p.dropProgress()
+	p.acked.offset, p.frontier, p.redo, p.epochs = offset, offset, 0, nil
+	p.log.vouched, p.log.jump, p.log.markers.hiddenTo = p.position(p.current()), nil, 0
+	p.changed()
+	p.chosen = p.version
+	return nil
+}
+
+// abandon ends the partition, and returns the cause.
+func (p *Partition) abandon(cause error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.failed && !errors.Is(cause, ErrRevoked) {
+		p.failWith(abandoned, cause)
+		p.c.noteFailure(p)
+	}
+	return cause
+}
