@@ -59,7 +59,7 @@ func TestAMemberWithNoPartitionIsReady(t *testing.T) {
 		first, a := s.useMonitor(), start()
 		a.untilStored(1)
 		second, b := s.useMonitor(), start()
-		b.untilSettled(2, 1)
+		b.until("both have joined", func() bool { g := s.broker.Group(s.group); return g.State == "Stable" && len(g.Members) == 2 })
 		b.until("both are ready", func() bool { return first.Ready() == nil && second.Ready() == nil })
 		a.stop()
 		b.stop()

@@ -27,6 +27,7 @@ func (s *scene) useGroupOffsets() {
 	s.Cleanup(client.Close)
 	outside, err := franzstore.NewStore(client, s.group)
 	require.NoError(s, err)
+	require.Eventually(s, func() bool { _, err := outside.List(s.Context()); return err == nil }, patience, 100*time.Millisecond, "a new broker has no coordinator yet")
 	s.store.Store, s.inKafka, s.cfg.Group, s.cfg.SessionTimeout = outside, true, s.group, 10*time.Second
 }
 

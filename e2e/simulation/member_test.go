@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
@@ -64,6 +65,7 @@ func (m *member) judge(err error) {
 	case errors.Is(err, checkpoint.ErrRecordsLost):
 		kind = oracle.ReportedLoss
 	case errors.Is(err, checkpoint.ErrTopicRecreated) && !w.ResetOutOfRange:
+	case errors.Is(err, kerr.UnknownTopicID) && w.Mode == ownLoop: // its client knew of a topic that was gone before the Member did
 	case errors.Is(err, offsetstore.ErrFenced) && (w.Group == "" || w.Mode == ownLoop || m.ctx.Err() != nil):
 	case m.ctx.Err() != nil && (w.InKafka || w.store.failedSince(time.Now().Add(-lastCommit))):
 	case m.ctx.Err() != nil && w.Buffered && errors.Is(err, errSink):
@@ -228,8 +230,8 @@ func (m *member) poll(store offsetstore.Store, cfg franzstore.Config) (err error
 	for {
 		fetches := client.PollFetches(m.ctx)
 		for _, failed := range fetches.Errors() {
-			if errors.As(failed.Err, new(*offsetstore.Error)) {
-				return failed.Err
+			if errors.As(failed.Err, new(*offsetstore.Error)) || errors.Is(member.Err(fetches), kerr.UnknownTopicID) {
+				return member.Err(fetches)
 			}
 			if m.ctx.Err() == nil { // the client goes on by itself
 				m.add(oracle.Event{Kind: oracle.Complained, Member: m.name, Text: "PollFetches: " + failed.Err.Error()})

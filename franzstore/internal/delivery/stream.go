@@ -111,14 +111,13 @@ func (s *Stream) Run() error {
 			defer s.d.mu.Unlock()
 			return s.close()
 		}
-		savesAhead := s.d.mode == atMostOnce && s.gatherer == nil
-		if arrived && !savesAhead {
+		if arrived {
 			s.makeReady()
 			s.d.wakeWorker()
 		}
 		room := s.room
 		s.d.mu.Unlock()
-		if savesAhead && s.saveAhead() {
+		if s.savesAhead() && s.saveAhead() {
 			continue
 		}
 		select {
@@ -217,8 +216,11 @@ func (s *Stream) close() error {
 	return s.cause
 }
 
+// savesAhead streams are read by their own goroutine, and not by the workers.
+func (s *Stream) savesAhead() bool { return s.d.mode == atMostOnce && s.gatherer == nil }
+
 func (s *Stream) makeReady() {
-	if !s.isReady && s.ended == 0 {
+	if !s.isReady && s.ended == 0 && !s.savesAhead() {
 		s.d.turns++
 		s.isReady, s.queuedAt = true, s.d.turns
 		s.d.ready.push(s)

@@ -24,7 +24,8 @@ func eachWay(t *testing.T, test func(w *world, start func(handler))) {
 	}
 	for name, c := range map[string]way{
 		"one worker": {workers: 1}, "eight workers": {workers: 8}, "at most once": {workers: 8, atMostOnce: true},
-		"batches": {batches: true}, "batches at most once": {batches: true, atMostOnce: true}, "stable batches": {batches: true, stable: true},
+		"one worker at most once": {workers: 1, atMostOnce: true},
+		"batches":                 {batches: true}, "batches at most once": {batches: true, atMostOnce: true}, "stable batches": {batches: true, stable: true},
 		"transactions": {batches: true, inTx: true}, "mixed transactions": {batches: true, inTx: true, isMixed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
