@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -115,7 +116,34 @@ func (s *Subscriber) confirmLost(ctx context.Context, topics map[string]Topic, g
 // takeOver returns the offset that another program has committed for a partition that the
 // store has never held, or nil.
 func (s *Subscriber) takeOver(ctx context.Context, k core.Key) (*offsetstore.Position, error) {
-	var theirs *offsetstore.Position
+	theirs, err := s.findTheirs(ctx, k)
+	if theirs != nil && theirs.TopicID == "" {
+		// Kafka drops an offset with its topic, so one that outlasts this question belongs to this ID.
+		var log Bounds
+		if log, err = s.sub.Bounds(ctx, k.Topic, k.Partition); err != nil {
+			return nil, LogError{err}
+		}
+		if theirs, err = s.findTheirs(ctx, k); theirs != nil {
+			theirs.TopicID = cmp.Or(theirs.TopicID, log.TopicID)
+		}
+	}
+	if theirs == nil {
+		return nil, err
+	}
+	m := s.c.memory
+	if held, err := m.hasHeld(ctx, func() bool { return m.has(k, "") }, func(noted core.Key) bool { return noted == k }); held || err != nil {
+		return nil, err // an operator has deleted it
+	}
+	if !s.sub.KeepsMetadata {
+		theirs.Metadata = ""
+	} else if err := theirs.Validate(); err != nil { // other clients may commit any bytes
+		s.c.cfg.Logger.Warn("offsetstore: Kafka's offset is taken over without its metadata", "topic", k.Topic, "partition", k.Partition, "error", err)
+		theirs.Metadata = ""
+	}
+	return theirs, nil
+}
+
+func (s *Subscriber) findTheirs(ctx context.Context, k core.Key) (theirs *offsetstore.Position, _ error) {
 	for _, group := range s.groups() {
 		commits, err := s.lookUp(ctx, group)
 		if err != nil {
@@ -128,19 +156,6 @@ func (s *Subscriber) takeOver(ctx context.Context, k core.Key) (*offsetstore.Pos
 		if believed, ours := Untag(commit); found && !ours && theirs == nil {
 			theirs = &believed
 		}
-	}
-	if theirs == nil {
-		return nil, nil
-	}
-	m := s.c.memory
-	if held, err := m.hasHeld(ctx, func() bool { return m.has(k, "") }, func(noted core.Key) bool { return noted == k }); held || err != nil {
-		return nil, err // an operator has deleted it
-	}
-	if !s.sub.KeepsMetadata {
-		theirs.Metadata = ""
-	} else if err := theirs.Validate(); err != nil { // other clients may commit any bytes
-		s.c.cfg.Logger.Warn("offsetstore: Kafka's offset is taken over without its metadata", "topic", k.Topic, "partition", k.Partition, "error", err)
-		theirs.Metadata = ""
 	}
 	return theirs, nil
 }

@@ -150,7 +150,7 @@ func (c *Checkpointer) readBack(ctx context.Context, written []offsetstore.Posit
 		return
 	}
 	switch stored, _ := c.store.Get(ctx, written[i].Topic, written[i].Partition); {
-	case stored != nil && stored.Progress == written[i].Progress:
+	case stored != nil && stored.Progress.Data != "": // ours, or that of someone who has written since
 		c.keeps.yes.Store(true)
 	case stored != nil && stored.Offset == written[i].Offset:
 		until := time.Now().Add(time.Minute)

@@ -466,3 +466,17 @@ func TestTheTagHasFormat1(t *testing.T) {
 	require.False(t, ours)
 	require.Equal(t, stored, believed)
 }
+
+func TestAnOffsetThatWentWithItsTopicIsNotTakenOver(t *testing.T) {
+	inScene(t, func(s *scene) {
+		s.foreign(600, offsetstore.Epoch{})
+		s.sub.Bounds = func(ctx context.Context, name string, partition int32) (checkpoint.Bounds, error) {
+			s.mu.Lock()
+			s.topics[topic] = checkpoint.Topic{ID: "another", Partitions: 2}
+			clear(s.commits)
+			s.mu.Unlock()
+			return s.bounds(ctx, name, partition)
+		}
+		s.startsAt(0, topic, 0)
+	})
+}

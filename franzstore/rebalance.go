@@ -157,7 +157,7 @@ func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets
 		}
 	}
 	// The client asks again after a rebalance has cut this short, and for a topic that it has purged.
-	m.keep(m.cp.Revoke(ctx, m.end(keys)...))
+	m.keep(m.cp.Revoke(context.WithoutCancel(ctx), m.end(keys)...))
 	client := m.client.Load()
 	select {
 	case <-client.started:

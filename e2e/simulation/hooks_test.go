@@ -47,7 +47,7 @@ func (m *member) hold(p offsetstore.Position, held, drop bool) {
 }
 
 func (m *member) flush(_ context.Context, positions []offsetstore.Position) error {
-	if time.Sleep(rand.N(m.w.Slowest)); rand.N(10) == 0 {
+	if time.Sleep(rand.N(m.w.Slowest / 10)); rand.N(10) == 0 {
 		return errSink
 	}
 	s := &m.state

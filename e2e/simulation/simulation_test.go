@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/e2e/internal/oracle"
 )
 
@@ -94,6 +95,9 @@ func (w *world) prepare() {
 			at := w.rng.Int64N(end + 1)
 			w.cluster.commit(w.kafkaGroup(), log, at)
 			w.history.Add(oracle.Event{Kind: oracle.StartsAt, Log: log, Offset: at})
+			if w.InKafka {
+				w.store.put(oracle.Stored, "another program", offsetstore.Position{Topic: log.Topic, Partition: log.Partition, TopicID: log.TopicID, Offset: at})
+			}
 		case w.Latest:
 			w.history.Add(oracle.Event{Kind: oracle.StartsFrom, Log: log, Offset: end})
 		}

@@ -1,9 +1,11 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -70,9 +72,15 @@ func (o *Offsets) fetch(ctx context.Context, keys []source.Key) (map[source.Key]
 	for name, partitions := range byTopic {
 		topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: name, Partitions: partitions})
 	}
+	// Kafka drops an offset with its topic, so one that outlasts this question belongs to these IDs.
+	known, err := o.co.cluster.Topics(ctx, slices.Collect(maps.Keys(byTopic)))
+	if err != nil {
+		return nil, err
+	}
 	positions, failures, err := o.co.cluster.FetchOffsets(ctx, o.group, topics, true)
 	answers := map[source.Key]fetched{}
 	for _, p := range ours(positions) {
+		p.TopicID = cmp.Or(p.TopicID, known[p.Topic].ID)
 		answers[source.KeyOf(p)] = fetched{position: &p}
 	}
 	for _, failure := range failures {

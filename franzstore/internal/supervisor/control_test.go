@@ -311,3 +311,21 @@ func TestMixedTransactionsSpanPartitionsAndSetOnlyThePoisonAside(t *testing.T) {
 		}
 	})
 }
+
+func TestATopicThatIsRecreatedDuringOnAssignedIsNotReadAtTheOldOffset(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.src.fill(0, 10, 1, 0)
+		require.NoError(w, w.store.MemoryStore.Commit(w.Context(), offsetstore.Position{Topic: orders, Offset: 5, TopicID: "id"}))
+		w.cfg.Checkpoint.Monitor = &checkpoint.Monitor{}
+		w.cfg.Checkpoint.OnAssigned = func(context.Context, offsetstore.Position) error {
+			w.src.change(func() { w.src.id = "another" })
+			time.Sleep(time.Minute)
+			return nil
+		}
+		w.start(quick)
+		pass(time.Hour)
+		w.cancel()
+		assert.ErrorIs(w, <-w.done, checkpoint.ErrTopicRecreated)
+		assert.Empty(w, w.offsets(0))
+	})
+}

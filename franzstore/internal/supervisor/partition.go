@@ -118,10 +118,12 @@ func (p *partition) begin(part *checkpoint.Partition, last *end) *run {
 	if last != nil && !c.ends.isBinding(p.Key) {
 		last = nil
 	}
-	start.TopicID = bounds.TopicID
+	if bounds.TopicID == "" { // otherwise the position's counts, since the bounds may be newer than its check
+		start.TopicID = ""
+	}
 	c.mirror.Update(start)
 	r := &run{
-		part: part, began: time.Now(), from: start.Offset, topicID: bounds.TopicID, limit: last.within(bounds),
+		part: part, began: time.Now(), from: start.Offset, topicID: start.TopicID, limit: last.within(bounds),
 		mustMove: p.refusedAt != nil && *p.refusedAt == start.Offset,
 	}
 	if c.cfg.StableBatches { // another member may have begun a batch past our end
