@@ -19,8 +19,11 @@ import (
 type pending struct {
 	p       *Partition
 	version uint64
-	hasAcks bool // in a write: BeforeCommit is to hear of it
+	hasAcks bool // it is no start and no seek
 }
+
+// pending needs p.mu.
+func (p *Partition) pending() pending { return pending{p, p.version, p.version != p.chosen} }
 
 // flush makes the partitions' current positions durable, except those that are
 // lost meanwhile.
@@ -52,7 +55,7 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*
 	todo := make([]pending, len(parts))
 	for i, p := range parts {
 		p.mu.Lock()
-		todo[i] = pending{p: p, version: p.version}
+		todo[i] = p.pending()
 		p.mu.Unlock()
 	}
 	for size, share := len(todo), true; ; {
@@ -92,7 +95,10 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*
 	}
 }
 
-// queued is a flush that waits while maxWrites writes are in flight.
+// startLinger is how long a start waits for others to share its write.
+const startLinger = 5 * time.Millisecond
+
+// queued is a flush that waits to share a write.
 type queued struct {
 	todo  []pending
 	taken chan *write // gets the write of the flush that has taken todo along
@@ -101,16 +107,23 @@ type queued struct {
 // queueWrite is startWrite once there is room for a write. The flushes that have
 // queued up meanwhile go in one write, so a crowd of them costs few commits.
 func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share bool) (_ *write, busy chan struct{}) {
-	select {
-	case c.writes <- struct{}{}:
-		return c.startWrite(ctx, todo, false)
-	default:
+	// Starts come in crowds, and each write of their own could cost the store a new connection.
+	lingers := share && !todo[0].hasAcks && len(c.writes) > 0
+	if !lingers {
+		select {
+		case c.writes <- struct{}{}:
+			return c.startWrite(ctx, todo, false)
+		default:
+		}
 	}
 	self := &queued{slices.Clone(todo), make(chan *write, 1)} // it may be read after this call has given up
 	if share {
 		c.mu.Lock()
 		c.queue = append(c.queue, self)
 		c.mu.Unlock()
+	}
+	if lingers {
+		core.Sleep(ctx, startLinger)
 	}
 	select {
 	case w := <-self.taken:
@@ -187,7 +200,7 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bo
 			}
 			p.writing = w.landed
 			p.unsaved.begin(w.began)
-			w.parts = append(w.parts, pending{p, p.version, p.version != p.chosen})
+			w.parts = append(w.parts, p.pending())
 			w.positions = append(w.positions, p.position(p.current()))
 			p.sending = p.acked.offset
 		}

@@ -108,8 +108,8 @@ func (w wideTopic) byHand(ctx context.Context, db *sql.DB, committed func(int)) 
 	}
 }
 
-// timeWaves returns how long a reader takes for a backlog of one wave, with its start on a new
-// database, and then for each further wave, from when it is first produced.
+// timeWaves returns how long a reader takes for a backlog of one wave, with its first
+// start, and then for each further wave, from when it is first produced.
 func (w wideTopic) timeWaves(read wideReader) (start, running time.Duration) {
 	const waves = 5
 	perWave := 10 * int(w.partitions)
@@ -123,8 +123,9 @@ func (w wideTopic) timeWaves(read wideReader) (start, running time.Duration) {
 	db.SetMaxIdleConns(25)
 	_, err = db.Exec(createResults + `; CREATE TABLE offsets (part integer PRIMARY KEY, next bigint)`)
 	require.NoError(w, err)
-	_, err = sqlstore.Open(w.Context(), db, "billing") // which makes the tables
+	other, err := sqlstore.Open(w.Context(), db, "another group") // which has made our tables too
 	require.NoError(w, err)
+	require.NoError(w, other.WriteHistory(w.Context(), "page", []byte("notes")))
 	producer := w.broker.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ManualFlushing())
 	defer producer.Close()
 
