@@ -3,11 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
-	"crypto/rand"
-	"database/sql"
 	"io"
-	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -17,11 +13,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/offsetstore/offsetstore/internal/testenv"
+	"github.com/offsetstore/offsetstore/examples/kafka/internal/testdb"
 )
 
 func TestTheNextMemberResumesAndKafkaMirrorsIt(t *testing.T) {
-	useNewSchema(t)
+	testdb.UseNewSchema(t)
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "orders"))
 	require.NoError(t, err)
 	defer cluster.Close()
@@ -50,24 +46,4 @@ func runForOneRecord(t *testing.T, broker string) string {
 	rest, err := io.ReadAll(lines)
 	require.NoError(t, err)
 	return first + string(rest)
-}
-
-// useNewSchema points DATABASE_URL at a schema that is dropped when the test ends.
-func useNewSchema(t *testing.T) {
-	server := os.Getenv("OFFSETSTORE_TEST_POSTGRES")
-	if server == "" {
-		testenv.Missing(t, "this test needs PostgreSQL: run it under scripts/with-postgres")
-	}
-	db, err := sql.Open("pgx", server)
-	require.NoError(t, err)
-	schema := "test_" + strings.ToLower(rand.Text())
-	t.Cleanup(func() {
-		_, err := db.Exec("DROP SCHEMA IF EXISTS " + schema + " CASCADE")
-		assert.NoError(t, err)
-		assert.NoError(t, db.Close())
-	})
-	_, err = db.Exec("CREATE SCHEMA " + schema)
-	require.NoError(t, err)
-	t.Setenv("DATABASE_URL", server)
-	t.Setenv("PGOPTIONS", "-c search_path="+schema)
 }

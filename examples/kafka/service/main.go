@@ -1,5 +1,5 @@
 // Service is a consumer as it would be deployed: a sink that writes in batches, a
-// dead-letter topic for a poison record, /healthz, /metrics and a clean stop.
+// dead-letter topic for a poison record, /healthz, /readyz, /metrics and a clean stop.
 //
 //	go run ./examples/kafka/service [-brokers HOST:PORT,...]
 //
@@ -64,12 +64,17 @@ func endpoints(monitor *checkpoint.Monitor) http.Handler {
 	registry.MustRegister(promstats.NewCollector(monitor))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := monitor.Healthy(30 * time.Second); err != nil {
+	mux.Handle("GET /healthz", probe(func() error { return monitor.Healthy(30 * time.Second) }))
+	mux.Handle("GET /readyz", probe(monitor.Ready))
+	return mux
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		fmt.Fprintln(w, "ok")
-	})
-	return mux
+	}
 }

@@ -42,6 +42,7 @@ func TestOnlyThePoisonRecordIsADeadLetter(t *testing.T) {
 		assert.Len(c, regexp.MustCompile(`offsetstore_lag_records\{.*\} 0\n`).FindAllString(metrics, -1), 2)
 	}, time.Minute, 50*time.Millisecond)
 	assert.Equal(t, "ok\n", get(t, url+"/healthz"))
+	assert.Equal(t, "ok\n", get(t, url+"/readyz"))
 
 	stop()
 	require.NoError(t, <-ended)

@@ -57,7 +57,7 @@ func run(ctx context.Context, brokers string, out io.Writer) (err error) {
 		return err
 	}
 	defer listener.Close()
-	fmt.Fprintf(out, "Serving http://%s/healthz and /metrics. Ctrl-C stops.\n", listener.Addr())
+	fmt.Fprintf(out, "Serving http://%s/healthz, /readyz and /metrics. Ctrl-C stops.\n", listener.Addr())
 
 	sink := &sink{out: out}
 	if err := (service{topic.Brokers, topic.Name, dead.Name, store, listener, sink.insert}).serve(ctx); err != nil {

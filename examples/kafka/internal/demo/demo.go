@@ -26,7 +26,16 @@ type Topic struct {
 
 // NewTopic creates a topic of two partitions and produces order-1 to order-n. With
 // no brokers it starts one in this process.
-func NewTopic(ctx context.Context, brokers string, n int) (_ *Topic, err error) {
+func NewTopic(ctx context.Context, brokers string, n int) (*Topic, error) {
+	return newTopic(ctx, brokers, n, nil)
+}
+
+// NewCompactedTopic is NewTopic for one that is empty, and keeps each key's latest record.
+func NewCompactedTopic(ctx context.Context, brokers string) (*Topic, error) {
+	return newTopic(ctx, brokers, 0, map[string]*string{"cleanup.policy": new("compact")})
+}
+
+func newTopic(ctx context.Context, brokers string, n int, settings map[string]*string) (_ *Topic, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	t := &Topic{Brokers: strings.Split(brokers, ",")}
@@ -41,11 +50,11 @@ func NewTopic(ctx context.Context, brokers string, n int) (_ *Topic, err error) 
 		}
 		t.Brokers = t.broker.ListenAddrs()
 	}
-	if t.client, err = kgo.NewClient(kgo.SeedBrokers(t.Brokers...), kgo.RecordPartitioner(kgo.ManualPartitioner())); err != nil {
+	if t.client, err = kgo.NewClient(kgo.SeedBrokers(t.Brokers...), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0)); err != nil {
 		return nil, err
 	}
 	name := "offsetstore-demo-" + strings.ToLower(rand.Text()[:6])
-	if _, err := kadm.NewClient(t.client).CreateTopic(ctx, 2, -1, nil, name); err != nil {
+	if _, err := kadm.NewClient(t.client).CreateTopic(ctx, 2, -1, settings, name); err != nil {
 		return nil, fmt.Errorf("create topic %s on %v: %w", name, t.Brokers, err)
 	}
 	t.Name = name
@@ -59,8 +68,16 @@ func NewTopic(ctx context.Context, brokers string, n int) (_ *Topic, err error) 
 func (t *Topic) produce(ctx context.Context, n int) error {
 	records := make([]*kgo.Record, n)
 	for i := range records {
-		records[i] = &kgo.Record{Topic: t.Name, Partition: int32(t.orders % 2), Value: fmt.Append(nil, "order-", t.orders+1)}
+		records[i] = &kgo.Record{Partition: int32(t.orders % 2), Value: fmt.Append(nil, "order-", t.orders+1)}
 		t.orders++
+	}
+	return t.Produce(ctx, records...)
+}
+
+// Produce adds records, each to the partition that it names.
+func (t *Topic) Produce(ctx context.Context, records ...*kgo.Record) error {
+	for _, r := range records {
+		r.Topic = t.Name
 	}
 	if err := t.client.ProduceSync(ctx, records...).FirstErr(); err != nil {
 		return fmt.Errorf("produce to %s: %w", t.Name, err)
