@@ -3,7 +3,21 @@
 //
 //	go -C bench run .
 //
-// docs/performance.md gives the method.
+// Each store gets 40 turns of about 20 ms on each load, in shuffled order, and fewer if one operation
+// is much longer than that. Every commit is flushed before it returns, and updates positions that
+// exist, 1,000 to a topic. Afterwards each store is opened again and compared with the last commits,
+// and a difference fails the run. "Open and read" includes that comparison and Close, and does not
+// empty the page cache. On tmpfs flushes cost nothing, so pass -dir.
+//
+// The peers are set up so:
+//
+//   - pebble commits one batch with Sync. "Logs reused" has first been through four log files, as after
+//     long use. Its background work may fall into another's turn.
+//   - bbolt has a bucket for each topic, full pages and NoFreelistSync. MaxBatchSize is the number of
+//     writers, so a full Batch waits for no timer.
+//   - SQLite is the pure-Go translation, with WAL, synchronous=FULL, exclusive locking, WITHOUT ROWID
+//     and prepared upserts of up to 64 rows. Concurrent callers share a transaction.
+//   - renameio writes each partition in a row, and then syncs each topic's directory once.
 package main
 
 import (

@@ -32,7 +32,7 @@ func (s *Store) ensureSchema(ctx context.Context) error {
 			return fmt.Errorf("the table offsetstore_schema %w, and a read-only store creates nothing; is this the right database?", errNoTable)
 		}
 		if err := s.guardedUpdate(ctx, func(tx *sql.Tx) error { return s.createSchema(ctx, tx) }); err != nil {
-			return fmt.Errorf("create the tables (docs/sql.md has the schema, to create them by hand): %w", err)
+			return fmt.Errorf("create the tables (docs/sql.md says how to create them by hand): %w", err)
 		}
 	}
 	return retry(ctx, func() error { return s.checkSchema(ctx) })

@@ -25,7 +25,7 @@ const controlCuts = 40
 
 func TestAcknowledgedWritesSurviveAPowerCut(t *testing.T) {
 	if !*enabled {
-		t.Skip("opt-in: pass -powercut (see docs/power-cut.md)")
+		t.Skip("opt-in: pass -powercut (see doc.go)")
 	}
 	require.Positive(t, *cuts, "-cuts")
 	require.Equal(t, "amd64", runtime.GOARCH, "this test needs Debian on amd64")

@@ -8,7 +8,6 @@ import (
 	"log"
 	"log/slog"
 	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -25,22 +24,17 @@ func inEpoch(number int32, p position) position {
 	return p
 }
 
-// documented returns this database's block of docs/sql.md that matches start.
-func (d database) documented(start string) string {
-	page, err := os.ReadFile("../../docs/sql.md")
+// documented returns this database's "schema" or "migrations", as an administrator finds them.
+func (d database) documented(part string) string {
+	script, err := os.ReadFile("../../sqlstore/ddl/" + strings.Replace(d.driver, "pgx", "postgres", 1) + "-" + part + ".sql")
 	require.NoError(d, err)
-	blocks := regexp.MustCompile("(?s)```sql\n((?:"+start+").*?)```").FindAllStringSubmatch(string(page), -1)
-	require.Len(d, blocks, 2)
-	if d.driver == "pgx" {
-		return blocks[0][1]
-	}
-	return blocks[1][1]
+	return string(script)
 }
 
 // withoutEpochs creates the tables as they are before the migration, with partition 0 at 5.
 func (d database) withoutEpochs() (admin member) {
 	admin = member{t: d.TB, db: d.connect()}
-	admin.exec(d.documented("CREATE TABLE"))
+	admin.exec(d.documented("schema"))
 	admin.exec(`CREATE TABLE results (n integer)`)
 	admin.exec(`INSERT INTO offsetstore_positions (group_name, topic, partition_id, next_offset) VALUES ('billing', 'orders', 0, 5)`)
 	return admin
@@ -161,7 +155,7 @@ func TestRoleThatMayNotAlterCarriesOnAndIsToldOnce(t *testing.T) {
 	require.NoError(t, m.Transact(t.Context(), 8, inEpoch(2, at(0, 9, m.claim(0))), nil))
 	require.Equal(t, []position{at(0, 9, 0)}, m.list())
 	require.Len(t, warnings(), 1)
-	assert.Equal(t, strings.Fields(d.documented(`DO |BEGIN`)), strings.Fields(warnings()[0].SQL))
+	assert.Equal(t, strings.Fields(d.documented("migrations")), strings.Fields(warnings()[0].SQL))
 
 	admin.exec(warnings()[0].SQL)
 	m.claim(0)
@@ -185,12 +179,12 @@ func TestSQLiteThatCannotBeWrittenStillOpens(t *testing.T) {
 	d.withoutEpochs()
 	d.with("query_only", "1").open().has(5, 0)
 	require.Len(t, warnings(), 1)
-	assert.Equal(t, strings.Fields(d.documented(`DO |BEGIN`)), strings.Fields(warnings()[0].SQL))
+	assert.Equal(t, strings.Fields(d.documented("migrations")), strings.Fields(warnings()[0].SQL))
 }
 
 func TestDocumentedMigrationIsAllThatIsNeeded(t *testing.T) {
 	onBoth(t, func(t *testing.T, d database) {
-		d.withoutEpochs().exec(d.documented(`DO |BEGIN`))
+		d.withoutEpochs().exec(d.documented("migrations"))
 		reader := d.open(sqlstore.ReadOnly())
 		_, err := reader.db.Exec(`UPDATE offsetstore_positions SET epoch_number = 4, epoch_offset = 5`)
 		require.NoError(t, err)

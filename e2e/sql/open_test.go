@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -86,10 +85,6 @@ func TestTenProcessesCreateTheTablesAtOnce(t *testing.T) {
 }
 
 func TestDocumentedSchemaIsTheOneThatOpenCreates(t *testing.T) {
-	page, err := os.ReadFile("../../docs/sql.md")
-	require.NoError(t, err)
-	blocks := regexp.MustCompile("(?s)```sql\n(CREATE TABLE.*?)```").FindAllStringSubmatch(string(page), -1)
-	require.Len(t, blocks, 2)
 	for i, c := range []struct {
 		open    func(testing.TB) database
 		columns string
@@ -99,8 +94,9 @@ func TestDocumentedSchemaIsTheOneThatOpenCreates(t *testing.T) {
 		{sqlite, `SELECT json_group_array(json_array(name, type, "notnull", dflt_value, pk)) FROM pragma_table_info('offsetstore_positions')`},
 	} {
 		t.Run([]string{"postgres", "sqlite"}[i], func(t *testing.T) {
-			db := c.open(t).connect()
-			_, err := db.Exec(blocks[i][1])
+			d := c.open(t)
+			db := d.connect()
+			_, err := db.Exec(d.documented("schema"))
 			require.NoError(t, err)
 			byHand := join(t, db)
 			require.NoError(t, byHand.Transact(t.Context(), 1, at(0, 2, byHand.own(1)), handle))

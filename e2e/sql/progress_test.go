@@ -41,7 +41,7 @@ func TestEveryWriteKeepsTheProgressThatCountsAndAnEditVoidsIt(t *testing.T) {
 // withEpochsOnly leaves the tables as a kill between the two migrations does, or the last release.
 func (d database) withEpochsOnly() (admin member) {
 	admin = d.withoutEpochs()
-	both := d.documented(`DO |BEGIN`)
+	both := d.documented("migrations")
 	admin.exec(both[:regexp.MustCompile(`\n(DO |BEGIN;)`).FindStringIndex(both)[0]])
 	admin.exec(`UPDATE offsetstore_positions SET epoch_number = 4, epoch_offset = 5`)
 	return admin

@@ -9,4 +9,7 @@
 //
 // Use is judged by the names that a declaration mentions, and a type brings its
 // methods. So a branch that no test takes still counts.
+//
+// It also tests that the pages' links lead somewhere, and that they mention each exported
+// function, type, value and method.
 package snippets

@@ -8,15 +8,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/offsetstore/offsetstore/internal/testenv"
 )
 
 func TestEverySnippetIsInAnExampleThatRuns(t *testing.T) {
-	if _, err := os.Stat("../../examples/kafka/go.mod"); err != nil {
-		testenv.Missing(t, "this test needs a clone, since a module's zip leaves out the modules below it")
-	}
-	tree := os.DirFS("../..")
+	enterClone(t)
+	tree := os.DirFS(".")
 	examples, snippets := runningExamples(t, tree), snippetsOf(t, tree)
 	require.NotEmpty(t, snippets)
 	for _, s := range snippets {
