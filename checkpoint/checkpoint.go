@@ -76,12 +76,15 @@ type Config struct {
 	// OnRevoked comes after a partition's last handler and before its last commit, and gets the
 	// position that is acked. lost says that there will be no such commit, since the partition may
 	// have another owner already. An error or a panic is permanent, and cancels the commit.
+	//
+	// Unless lost, BeforeCommit follows it, so keep what that needs. The calls for the partitions that
+	// end together come one after the other, and share a context of 30 s.
 	OnRevoked func(ctx context.Context, last offsetstore.Position, lost bool) error
 
 	// BeforeCommit is the place to flush a sink that holds records back: all that the positions
 	// cover was acked before the call. An error holds the commit back, and it is tried again.
 	// It is called one at a time, also for the commit that follows OnRevoked, and not for a
-	// start or a seek. It does not go with AtMostOnce or Transact.
+	// start or a seek. Its context lasts 30 s. It does not go with AtMostOnce or Transact.
 	BeforeCommit func(ctx context.Context, positions []offsetstore.Position) error
 }
 
@@ -116,7 +119,8 @@ type Checkpointer struct {
 	due    chan struct{} // Records acks have come in
 	again  chan struct{} // a write failed and wants a retry
 
-	reads, writes chan struct{} // semaphores for the calls of the store
+	reads, writes chan struct{}                 // semaphores for the calls of the store
+	newest        atomic.Pointer[chan struct{}] // closed when the latest write has landed
 
 	flushTurn chan struct{} // a lock, held during BeforeCommit
 
@@ -271,16 +275,16 @@ func (c *Checkpointer) CommitAsync(done func(error)) {
 
 // Revoke ends the partitions, calls OnRevoked, and commits what was acked, in one batch. If that
 // fails it tries again until ctx ends: for 30 s if ctx has no deadline, and for 5 s
-// if it is already cancelled. It lets the partitions go in any case, and does not
+// if it is already cancelled and there is no hook to wait for. It lets the partitions go in any case, and does not
 // wait for tickets. The error names each one that had ended by itself.
 func (c *Checkpointer) Revoke(ctx context.Context, parts ...*Partition) error {
 	for _, p := range parts {
 		p.end(ErrRevoked)
 	}
-	refused := dismissAll(ctx, parts)
+	refused := c.dismissAll(ctx, parts)
 	if _, limited := ctx.Deadline(); !limited || ctx.Err() != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = forLastCommit(ctx)
+		ctx, cancel = c.forLastCommit(ctx)
 		defer cancel()
 	}
 	vouch(ctx, parts, true)
@@ -302,7 +306,7 @@ func (c *Checkpointer) insist(ctx context.Context, parts []*Partition) (failure 
 
 // Close ends every partition and commits what was acked. It does not wait for
 // tickets, as Drain does, and leaves the store open. If ctx is already cancelled it still tries
-// the commit, for 5 s. A second Close does nothing.
+// the commit, for 5 s, or with hooks 30 s. A second Close does nothing.
 func (c *Checkpointer) Close(ctx context.Context) error {
 	c.mu.Lock()
 	again, all, failed, told, broken := c.closing, maps.Clone(c.parts), maps.Clone(c.failed), maps.Clone(c.told), c.broken
@@ -322,8 +326,8 @@ func (c *Checkpointer) Close(ctx context.Context) error {
 	for _, p := range parts {
 		p.end(errEndedByClose)
 	}
-	refused := dismissAll(ctx, slices.AppendSeq(slices.Clone(parts), maps.Values(told)))
-	ctx, cancel := forLastCommit(ctx)
+	refused := c.dismissAll(ctx, slices.AppendSeq(slices.Clone(parts), maps.Values(told)))
+	ctx, cancel := c.forLastCommit(ctx)
 	defer cancel()
 	vouch(ctx, parts, true)
 	_, err := c.write(ctx, parts)
@@ -358,9 +362,12 @@ func (c *Checkpointer) closePages() {
 var errEndedByClose = fmt.Errorf("%w: %w", ErrRevoked, errClosed)
 
 // forLastCommit lets a shutdown that was started by cancelling ctx still commit.
-func forLastCommit(ctx context.Context) (context.Context, context.CancelFunc) {
-	if ctx.Err() != nil {
-		return context.WithTimeout(context.WithoutCancel(ctx), lastChance)
+func (c *Checkpointer) forLastCommit(ctx context.Context) (context.Context, context.CancelFunc) {
+	switch {
+	case ctx.Err() == nil:
+		return context.WithTimeout(ctx, storeTimeout)
+	case c.cfg.OnRevoked != nil || c.cfg.BeforeCommit != nil: // a sink may need long to flush
+		return context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
 	}
-	return context.WithTimeout(ctx, storeTimeout)
+	return context.WithTimeout(context.WithoutCancel(ctx), lastChance)
 }

@@ -74,7 +74,9 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*
 			return ended, nil
 		}
 		if ctx.Err() != nil {
-			signal(c.again)
+			if signal(c.again); len(c.flushTurn) > 0 {
+				return ended, fmt.Errorf("checkpoint: gave up waiting for BeforeCommit: %w", whyOver(ctx))
+			}
 			return ended, noAnswer(ctx)
 		}
 		w, busy := c.queueWrite(ctx, todo[:min(size, len(todo))], share)
@@ -95,8 +97,8 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*
 	}
 }
 
-// startLinger is how long a start waits for others to share its write.
-const startLinger = 5 * time.Millisecond
+// startLinger is how long a start waits for the write in flight, so that others can share the next.
+const startLinger = 20 * time.Millisecond
 
 // queued is a flush that waits to share a write.
 type queued struct {
@@ -108,7 +110,8 @@ type queued struct {
 // queued up meanwhile go in one write, so a crowd of them costs few commits.
 func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share bool) (_ *write, busy chan struct{}) {
 	// Starts come in crowds, and each write of their own could cost the store a new connection.
-	lingers := share && !todo[0].hasAcks && len(c.writes) > 0
+	newest := c.newest.Load()
+	lingers := share && !todo[0].hasAcks && newest != nil && len(c.writes) > 0
 	if !lingers {
 		select {
 		case c.writes <- struct{}{}:
@@ -123,7 +126,9 @@ func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share boo
 		c.mu.Unlock()
 	}
 	if lingers {
-		core.Sleep(ctx, startLinger)
+		briefly, cancel := context.WithTimeout(ctx, startLinger)
+		_ = wait(briefly, *newest)
+		cancel()
 	}
 	select {
 	case w := <-self.taken:
@@ -210,6 +215,8 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bo
 		<-c.writes
 		return nil, busy
 	}
+	landed := w.landed // alone, so that the positions are not kept
+	c.newest.Store(&landed)
 	// On a goroutine of its own, since a store may hang and ignore ctx.
 	go c.run(ctx, w)
 	return w, nil
@@ -355,7 +362,15 @@ func newRetry() *Backoff { return &Backoff{Longest: slowestRetry} }
 
 var errNoAnswer = errors.New("checkpoint: gave up waiting for the store, so what it holds is unknown")
 
-func noAnswer(ctx context.Context) error { return fmt.Errorf("%w: %w", errNoAnswer, ctx.Err()) }
+func noAnswer(ctx context.Context) error { return fmt.Errorf("%w: %w", errNoAnswer, whyOver(ctx)) }
+
+// whyOver does not let a caller whose patience has run out pass for one that has cancelled.
+func whyOver(ctx context.Context) error {
+	if cause := context.Cause(ctx); errors.Is(cause, context.DeadlineExceeded) {
+		return cause
+	}
+	return ctx.Err()
+}
 
 // wait waits for a write, if there is one.
 func wait(ctx context.Context, done <-chan struct{}) error {

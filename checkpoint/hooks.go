@@ -127,8 +127,8 @@ func (p *Partition) callOnRevoked(ctx context.Context) error {
 }
 
 // dismissAll comes between the partitions' end and their last commit.
-func dismissAll(ctx context.Context, parts []*Partition) error {
-	ctx, cancel := forLastCommit(ctx)
+func (c *Checkpointer) dismissAll(ctx context.Context, parts []*Partition) error {
+	ctx, cancel := c.forLastCommit(ctx)
 	defer cancel()
 	var errs []error
 	for _, p := range parts {

@@ -49,7 +49,7 @@ func (p *Partition) Revoke(ctx context.Context) error { return p.c.Revoke(ctx, p
 // It then calls OnRevoked. An error of that fails every later Assign, Commit, Drain and Close.
 func (p *Partition) Lose() {
 	p.Halt()
-	if err := dismissAll(context.Background(), []*Partition{p}); err != nil {
+	if err := p.c.dismissAll(context.Background(), []*Partition{p}); err != nil {
 		p.c.mu.Lock()
 		defer p.c.mu.Unlock()
 		p.c.broken = cmp.Or(p.c.broken, err)

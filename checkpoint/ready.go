@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -17,14 +18,17 @@ func (m *Monitor) Ready() error {
 	c.mu.Lock()
 	hasAll, starting := c.hasAll, len(c.claiming)
 	c.mu.Unlock()
-	if hasAll != nil {
-		if err := hasAll(); err != nil {
-			return err
-		}
-	}
 	if starting > 0 {
-		return errors.New("the consumer is still claiming partitions")
+		return errors.New("the consumer is still starting partitions")
 	}
+	if hasAll == nil {
+		return c.whyNotReady(false)
+	}
+	// Also afterwards, since the loop may have moved on meanwhile.
+	return cmp.Or(hasAll(), c.whyNotReady(true), hasAll())
+}
+
+func (c *Checkpointer) whyNotReady(mayHaveNone bool) error {
 	var behind []error
 	held := 0
 	for _, p := range c.partitions() {
@@ -40,7 +44,7 @@ func (m *Monitor) Ready() error {
 	switch {
 	case len(behind) > 0:
 		return fmt.Errorf("%d of %d partitions have not caught up, such as %w", len(behind), held, behind[0])
-	case held == 0 && hasAll == nil:
+	case held == 0 && !mayHaveNone:
 		return errors.New("no partition is assigned")
 	}
 	return c.withFailed(nil, nil)

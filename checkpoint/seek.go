@@ -27,8 +27,10 @@ func (p *Partition) Seek(ctx context.Context, offset int64) error {
 	if err != nil {
 		return p.fail("seek", err)
 	}
-	if err = p.dismiss(ctx); err == nil && p.c.cfg.BeforeCommit != nil {
-		patient, cancel := forLastCommit(ctx)
+	p.c.noteClaim(p.key, errSeeking)
+	defer p.c.noteClaim(p.key, nil)
+	if err = p.c.dismissAll(ctx, []*Partition{p}); err == nil && p.c.cfg.BeforeCommit != nil {
+		patient, cancel := p.c.forLastCommit(ctx)
 		err = p.c.insist(patient, []*Partition{p})
 		cancel()
 	}
@@ -42,9 +44,13 @@ func (p *Partition) Seek(ctx context.Context, offset int64) error {
 	if err := p.announce(ctx); err != nil && p.Err() == nil {
 		return p.abandon(p.fail("seek", err))
 	}
-	p.noteIfMoved()
+	if p.noteIfMoved(); saved != nil {
+		signal(p.c.again) // the retry may have passed it over during OnAssigned
+	}
 	return saved
 }
+
+var errSeeking = errors.New("a seek waits for a hook or the store")
 
 func (p *Partition) jumpTo(offset int64) error {
 	p.mu.Lock()

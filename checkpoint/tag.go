@@ -57,15 +57,15 @@ func TagWhole(p offsetstore.Position, size int) string {
 type committingKey struct{}
 
 // TagEpoch is for the Commit of a store that is Kafka's own offsets. In a consumer's commit
-// it adds a tag to the metadata, which vouches for the epoch. It leaves any other as it is,
-// since that is meant for another program.
+// it adds a tag to the metadata, which vouches for the epoch and has the progress. It leaves any
+// other as it is, since that is meant for another program, unless it has progress and no metadata.
 func TagEpoch(ctx context.Context, p offsetstore.Position) offsetstore.Position {
-	tagged := p
-	tagged.Metadata += fmt.Sprintf(epochFormat, p.Offset, p.Epoch.Number)
-	if ctx.Value(committingKey{}) == nil || core.EpochAt(p.Offset, p.Epoch).Offset == 0 || tagged.Validate() != nil {
-		return p
+	_, damage := decodeProgress(p)
+	hasProgress, byConsumer := damage == nil && core.ProgressAt(p.Offset, p.Progress).Data != "", ctx.Value(committingKey{}) != nil
+	if hasProgress && p.Metadata == "" || byConsumer && (hasProgress || epochOf(p) >= 0) {
+		p.Metadata += TagWhole(offsetstore.Position{Offset: p.Offset, Epoch: p.Epoch, Progress: p.Progress}, valid.MaxMetadata-len(p.Metadata))
 	}
-	return tagged
+	return p
 }
 
 // Untag returns what can be believed of a commit in Kafka, and whether it has the [Tag]

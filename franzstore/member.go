@@ -21,6 +21,7 @@ import (
 	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
 	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
 	"github.com/offsetstore/offsetstore/franzstore/internal/source"
+	"github.com/offsetstore/offsetstore/franzstore/internal/wait"
 )
 
 // MemberConfig configures a [Member].
@@ -50,6 +51,7 @@ type Member struct {
 	mu       sync.Mutex
 	assigned map[source.Key]*assignment
 	granted  map[source.Key]bool // by the group; nil while the member is outside it
+	sharing  wait.Task           // it has no partition, and may be about to get some
 	untold   error               // a failure for which no caller was waiting
 }
 

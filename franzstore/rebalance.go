@@ -46,7 +46,7 @@ func (m *Member) Options(opts ...kgo.Opt) []kgo.Opt {
 			return m.assign(ctx, inKafka)
 		}),
 		kgo.OnPartitionsAssigned(func(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
-			m.grant(kafka.KeysOf(partitions))
+			m.grant(client, kafka.KeysOf(partitions))
 			own.assigned(ctx, client, partitions)
 		}),
 		kgo.OnPartitionsRevoked(func(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
@@ -93,7 +93,7 @@ func callbacksOf(opts []kgo.Opt) (own callbacks, _ error) {
 	return own, err
 }
 
-func (m *Member) grant(keys []source.Key) {
+func (m *Member) grant(client *kgo.Client, keys []source.Key) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.granted == nil {
@@ -101,6 +101,9 @@ func (m *Member) grant(keys []source.Key) {
 	}
 	for _, key := range keys {
 		m.granted[key] = true
+	}
+	if m.sharing.Stop(); len(m.granted) == 0 {
+		m.sharing.Restart(client.Context(), func(ctx context.Context) { clusterOf(client).AwaitSharingFor(ctx, client) })
 	}
 }
 
@@ -122,6 +125,9 @@ func (m *Member) hasAll() error {
 	defer m.mu.Unlock()
 	if m.granted == nil {
 		return errors.New("the member has not joined its group")
+	}
+	if m.sharing.IsRunning() {
+		return errs.ErrSharing
 	}
 	for key := range m.granted {
 		if m.assigned[key] == nil {

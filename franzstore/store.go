@@ -27,7 +27,8 @@ import (
 // moving positions in and out; a member of the group takes [GroupOffsets]. Kafka cannot keep all that other stores do:
 //
 //   - TopicID is dropped. Metadata is kept. So is Epoch, as the commit's leader
-//     epoch. Another client's is read only if the log bears it out.
+//     epoch. Another client's is read only if the log bears it out. Progress is kept in the
+//     metadata as far as it fits, where there is no other.
 //   - Offsets expire once the group has been empty for offsets.retention.minutes
 //     (seven days by default), and go when their topic is deleted.
 //   - Only partitions that exist can be written, and only while the group has no
@@ -53,6 +54,9 @@ func NewStore(client *kgo.Client, group string) (*Store, error) {
 
 // KafkaGroup returns the group whose offsets these are. A member of that group cannot use them as its store.
 func (s *Store) KafkaGroup() string { return s.group }
+
+// MaxProgress tells package checkpoint how much fits.
+func (s *Store) MaxProgress() int { return kafka.DefaultMaxProgress }
 
 // callTimeout bounds Load and Save, which have no context.
 const callTimeout = 30 * time.Second
@@ -117,7 +121,7 @@ func (s *Store) fetch(ctx context.Context, topics []kmsg.OffsetFetchRequestGroup
 	var checks sync.WaitGroup
 	for i, commit := range positions {
 		positions[i], _ = checkpoint.Untag(commit)
-		positions[i].TopicID, positions[i].Progress = "", offsetstore.Progress{} // which Commit could not write back
+		positions[i].TopicID = ""
 		if positions[i].Epoch != commit.Epoch && commit.Epoch != (offsetstore.Epoch{}) {
 			checks.Go(func() {
 				if s.isBorneOut(ctx, commit) {

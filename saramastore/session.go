@@ -86,7 +86,7 @@ func (s *session) failure() error {
 	return nil
 }
 
-// lastChance is how long the last commit may hold up anything but a rebalance.
+// lastChance is how long the last commit may hold up anything but a rebalance, unless it has hooks to wait for.
 const lastChance = 5 * time.Second
 
 // end commits after the handler's Cleanup, which may still mark.
@@ -101,10 +101,11 @@ func (s *session) end() error {
 
 	// The group waits for this member until its rebalance timeout, and then moves on.
 	patience := s.w.client.Config().Consumer.Group.Rebalance.Timeout / 2
-	if !errors.Is(context.Cause(s.kafka.Context()), sarama.ErrRebalanceInProgress) {
+	switch cfg, rebalances := s.w.cfg.Checkpoint, errors.Is(context.Cause(s.kafka.Context()), sarama.ErrRebalanceInProgress); {
+	case rebalances && cfg.Monitor != nil:
+		cfg.Monitor.ExpectRestart()
+	case !rebalances && cfg.OnRevoked == nil && cfg.BeforeCommit == nil:
 		patience = min(patience, lastChance)
-	} else if monitor := s.w.cfg.Checkpoint.Monitor; monitor != nil {
-		monitor.ExpectRestart()
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), patience)
 	defer cancel()

@@ -58,7 +58,7 @@ type claimQueue struct {
 // claimTogether reports whether the claim was made. It does not return while the claim
 // could still land, since that would fence the next owner.
 func (s *Store) claimTogether(c *claim) bool {
-	q := &s.claims
+	q := s.claims
 	q.mu.Lock()
 	if q.waiting = append(q.waiting, c); !q.served {
 		q.served = true

@@ -35,7 +35,7 @@ type Store struct {
 	group   string
 	config
 	schema schemaState
-	claims claimQueue
+	claims *claimQueue
 	closed atomic.Bool
 }
 
@@ -53,7 +53,7 @@ var (
 // table that lacks it. If the role may not, or the table stays busy for 2 s, the store
 // works without them for now, and says so once through [log/slog.Default].
 func Open(ctx context.Context, db *sql.DB, group string, opts ...Option) (*Store, error) {
-	s := &Store{db: db, group: group, claims: claimQueue{alone: make(chan struct{}, maxClaimsAlone)}}
+	s := &Store{db: db, group: group, claims: &claimQueue{alone: make(chan struct{}, maxClaimsAlone)}}
 	if err := s.open(ctx, opts); err != nil {
 		return nil, fmt.Errorf("offsetstore: open SQL store of group %.260q: %w", group, err)
 	}

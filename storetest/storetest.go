@@ -15,7 +15,6 @@
 package storetest
 
 import (
-	"reflect"
 	"testing"
 
 	"github.com/offsetstore/offsetstore"
@@ -26,9 +25,7 @@ type Option func(*config)
 
 type config struct {
 	noReopen, noTopicID, noMetadata bool
-
-	addWrite    func(tx reflect.Value) error // nil without TxWrites
-	countWrites func() (int, error)
+	txWrites                        *txWrites // nil without TxWrites
 }
 
 // NoReopen is for a store that keeps nothing once it is closed.

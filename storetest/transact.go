@@ -14,16 +14,19 @@ import (
 // TxWrites lets [Run] check that a Transactor's own writes commit with the positions, or not at
 // all. add writes one more thing through tx, and count says how many have committed so far.
 func TxWrites[Tx any](add func(tx Tx) error, count func() (int, error)) Option {
-	return func(c *config) {
-		c.countWrites = count
-		c.addWrite = func(tx reflect.Value) error {
-			typed, ok := tx.Interface().(Tx)
-			if !ok {
-				return fmt.Errorf("TxWrites takes a %T, and the store's transaction is a %v", typed, tx.Type())
-			}
-			return add(typed)
+	writes := &txWrites{count: count, add: func(tx reflect.Value) error {
+		typed, ok := tx.Interface().(Tx)
+		if !ok {
+			return fmt.Errorf("TxWrites takes a %T, and the store's transaction is a %v", typed, tx.Type())
 		}
-	}
+		return add(typed)
+	}}
+	return func(c *config) { c.txWrites = writes }
+}
+
+type txWrites struct {
+	add   func(tx reflect.Value) error
+	count func() (int, error)
 }
 
 type move = offsetstore.Move
@@ -53,9 +56,9 @@ func (f *fixture) transactor() *transactor {
 }
 
 func (t *transactor) written() (n int) {
-	if t.countWrites != nil {
+	if t.txWrites != nil {
 		var err error
-		n, err = t.countWrites()
+		n, err = t.txWrites.count()
 		t.ok(err, "counting the writes")
 	}
 	return n
@@ -71,8 +74,8 @@ func (t *transactor) transact(fn func() error, moves ...move) error {
 	if fn != nil {
 		inside = reflect.MakeFunc(inside.Type(), func(tx []reflect.Value) []reflect.Value {
 			var err error
-			if t.addWrite != nil {
-				err = t.addWrite(tx[0])
+			if t.txWrites != nil {
+				err = t.txWrites.add(tx[0])
 			}
 			if err == nil {
 				err = fn()
@@ -86,7 +89,7 @@ func (t *transactor) transact(fn func() error, moves ...move) error {
 
 func (t *transactor) hasWritten(want int) {
 	t.Helper()
-	if got := t.written() - t.writes; t.countWrites != nil && got != want {
+	if got := t.written() - t.writes; t.txWrites != nil && got != want {
 		t.Fatalf("%d of the writes through a transaction have committed, want %d", got, want)
 	}
 }

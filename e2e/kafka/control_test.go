@@ -53,17 +53,49 @@ func TestEveryLoopCallsTheHooksAndBecomesReady(t *testing.T) {
 	})
 }
 
-func TestAMemberWithNoPartitionIsReady(t *testing.T) {
-	eachLoop(t, func(s *scene, start func() *run) {
-		s.seed(1, 1)
-		first, a := s.useMonitor(), start()
-		a.untilStored(1)
-		second, b := s.useMonitor(), start()
-		b.until("both have joined", func() bool { g := s.broker.Group(s.group); return g.State == "Stable" && len(g.Members) == 2 })
-		b.until("both are ready", func() bool { return first.Ready() == nil && second.Ready() == nil })
-		a.stop()
-		b.stop()
+func TestAMemberWithNoPartitionIsReady(t *testing.T) { eachLoop(t, testReadyWithNoPartition) }
+
+func TestAMemberWithNoPartitionIsReadyOnTheNewProtocol(t *testing.T) {
+	eachBroker(t, func(s *scene) {
+		s.useProtocol(true)
+		testReadyWithNoPartition(s, func() *run { return s.start(nil) })
 	})
+}
+
+func testReadyWithNoPartition(s *scene, start func() *run) {
+	s.seed(1, 1)
+	first, a := s.useMonitor(), start()
+	a.untilStored(1)
+	second, b := s.useMonitor(), start()
+	b.until("both have joined", func() bool { g := s.broker.Group(s.group); return g.State == "Stable" && len(g.Members) == 2 })
+	b.until("both are ready", func() bool { return first.Ready() == nil && second.Ready() == nil })
+	a.stop()
+	b.stop()
+}
+
+func TestAMemberThatJoinsIsNotReadyBeforeItsPartitionsHaveCome(t *testing.T) {
+	t.Parallel()
+	for name, kind := range rebalances {
+		t.Run(name, func(t *testing.T) {
+			eachBroker(t, func(s *scene) {
+				s.useRebalances(kind)
+				s.seed(2, 1)
+				s.useGroupOffsets()
+				hang := func(ctx context.Context, _ *run, _ record) error { return await(ctx, nil) }
+				s.cfg.Workers = 2
+				a := s.start(hang)
+				a.untilSettled(1, 2)
+				monitor := s.useMonitor()
+				b := s.start(hang)
+				b.until("it has a partition", func() bool {
+					require.Error(s, monitor.Ready())
+					return len(monitor.Stats().Partitions) == 1
+				})
+				b.stop()
+				a.stop()
+			})
+		})
+	}
 }
 
 func TestAMemberIsPausedAndSoughtWithoutARebalance(t *testing.T) {

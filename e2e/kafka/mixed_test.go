@@ -177,3 +177,23 @@ func BenchmarkMixedBatches(b *testing.B) {
 	b.ReportMetric(start[1].Seconds()/start[0].Seconds(), "start-ratio")
 	b.ReportMetric(running[1].Seconds()/running[0].Seconds(), "running-ratio")
 }
+
+// BenchmarkClaims starts 5,000 partitions of kfake on PostgreSQL, handles one record of each, and stops.
+// The ratio is that time over the same on a new journal.
+func BenchmarkClaims(b *testing.B) {
+	const partitions = 5000
+	broker := kafkatest.Start(b)
+	broker.Create("wide", partitions)
+	broker.Spread("wide", partitions, partitions)
+	cfg := config{Broker: broker.Addr, Topics: []string{"wide"}}
+	db, err := sql.Open("pgx", pgtest.DSN(b))
+	require.NoError(b, err)
+	defer db.Close()
+	ours, peer := compare(b, partitions, func(ctx context.Context, h handler) error {
+		store, err := sqlstore.Open(ctx, db, fmt.Sprint(time.Now().UnixNano()))
+		require.NoError(b, err)
+		return clients[0].consume(ctx, store, cfg, h)
+	}, onJournal(b, clients[0], cfg))
+	b.ReportMetric(ours.Seconds(), "s")
+	b.ReportMetric(ours.Seconds()/peer.Seconds(), "ratio")
+}

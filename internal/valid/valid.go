@@ -11,9 +11,11 @@ import (
 )
 
 const (
-	maxTopic    = 249
-	maxTopicID  = 128
-	maxMetadata = 4096
+	maxTopic   = 249
+	maxTopicID = 128
+
+	// MaxMetadata is the most bytes of a position's metadata, as it is by default in Kafka.
+	MaxMetadata = 4096
 
 	// MaxProgress is the most characters of a position's progress.
 	MaxProgress = 32 << 10
@@ -54,7 +56,7 @@ func Value(offset int64, topicID, metadata string) error {
 	if err := text("topic ID", topicID, maxTopicID); err != nil {
 		return err
 	}
-	return text("metadata", metadata, maxMetadata)
+	return text("metadata", metadata, MaxMetadata)
 }
 
 // Progress checks the form of a position's progress, and not its content.

@@ -110,6 +110,9 @@ func (j *job) attempt() error {
 		if len(items) < len(j.items) && j.trying.Err() != nil {
 			return errPutOff
 		}
+		if len(items) < len(j.items) && j.isPaused() {
+			return j.waitOutPause(nil)
+		}
 		if err := j.beginStable(items); err != nil {
 			return err
 		}
@@ -200,6 +203,12 @@ func (j *job) askRetry(failure error) error {
 	return errRetry
 }
 
+// waitOutPause has the job come up for a worker again, which parks it.
+func (j *job) waitOutPause(failure error) error {
+	j.retryIn, j.lastError = 0, failure
+	return errRetry
+}
+
 // cancelSpread is the time for a cancellation to come from a context that the handler
 // watches down to ours.
 const cancelSpread = 20 * time.Millisecond
@@ -212,7 +221,7 @@ func (j *job) giveUp(lone []item, cause error) error {
 	}
 	if isPoison := cfg.Retry != nil && j.tries == 1; !isPoison && !j.isStopping(cause) {
 		// The sink may be back after a wait.
-		if j.d.brake.wait(j.trying, cause) && !j.isStopping(cause) && (cfg.Retry != nil || !cfg.AtMostOnce) {
+		if j.d.brake.wait(j.trying, cause) && !j.isStopping(cause) && !j.isPaused() && (cfg.Retry != nil || !cfg.AtMostOnce) {
 			cause = j.try(lone)
 		}
 	}
@@ -221,6 +230,8 @@ func (j *job) giveUp(lone []item, cause error) error {
 		return cause
 	case j.isStopping(cause):
 		return errPutOff
+	case j.isPaused(): // as for an outage of the sink
+		return j.waitOutPause(cause)
 	}
 	j.d.counts.failed.Add(1)
 	switch err := call(func() error { return cfg.OnFailure(feed.WithValuesOf(j.ctx, lone[0].record), lone[0].record, cause) }); {

@@ -108,7 +108,7 @@ func (g *gatherer) add(s *Stream, t feed.Taken) {
 		g.due = time.Time{}
 	}
 	if s.gathered == 0 {
-		g.streams, s.batchTimestamp = append(g.streams, s), t.Records[0].Timestamp.UnixMilli()
+		g.streams, s.batchOffset, s.batchTimestamp = append(g.streams, s), t.Records[0].Offset, t.Records[0].Timestamp.UnixMilli()
 	}
 	g.items = appendItems(g.items, s, t.Records)
 	for i := 0; s.d.cfg.BatchBytes > 0 && i < len(t.Records); i++ {

@@ -208,7 +208,7 @@ func (d *Dispatcher) nextJob() *job {
 			case !j.mayStart():
 				d.finish(j, errPutOff)
 			case j.isPaused():
-				d.parked = append(d.parked, j)
+				d.park(j)
 			case j.isShed:
 				j.items[0].stream.starve(j)
 			default:

@@ -56,7 +56,38 @@ func (s *Stream) leaveOpenBatch() {
 	}
 }
 
-// isPaused holds for a whole batch if it does for one of its streams.
+// park keeps a job until its pause is over. Of a batch, the streams that are not paused go on in one of their own.
+func (d *Dispatcher) park(j *job) {
+	var paused, others []*Stream
+	for _, s := range j.streams {
+		if s.isPaused.Load() {
+			paused = append(paused, s)
+		} else {
+			others = append(others, s)
+		}
+	}
+	if len(others) == 0 {
+		d.parked = append(d.parked, j)
+		return
+	}
+	j.hold()
+	release(j.items[:j.done])
+	j.state = finished
+	for _, streams := range [][]*Stream{paused, others} {
+		part := &job{d: d, isBatch: true, streams: streams, saved: j.saved, begun: j.begun, since: j.since, failure: j.failure, tries: j.tries}
+		for _, s := range streams {
+			s.batch = part
+		}
+		part.items = slices.DeleteFunc(slices.Clone(j.items[j.done:]), func(it item) bool { return it.stream.batch != part })
+		if part.held = len(part.items); part.held > 0 {
+			d.enqueue(part)
+		} else {
+			d.finish(part, nil)
+		}
+	}
+}
+
+// isPaused holds for a batch if it does for one of its streams. It needs no lock.
 func (j *job) isPaused() bool {
 	if j.isBatch {
 		return slices.ContainsFunc(j.streams, func(s *Stream) bool { return s.isPaused.Load() })

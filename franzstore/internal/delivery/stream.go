@@ -67,7 +67,7 @@ type Stream struct {
 	gathered int  // its records in that
 	batch    *job // the one that it has records in, once that is no longer open
 
-	batchTimestamp int64 // of its first record in either
+	batchOffset, batchTimestamp int64 // of its first record in either
 }
 
 // Open readies a partition whose reader starts at its position. Run must follow.
@@ -178,6 +178,12 @@ func (s *Stream) Stall() (stall Stall) {
 		}
 	})
 	return stall
+}
+
+// HasBatchBelow reports whether a batch that was saved ahead, and is not finished, begins below an offset.
+func (s *Stream) HasBatchBelow(offset int64) (has bool) {
+	s.d.locked(func() { has = s.d.mode == atMostOnce && s.batch != nil && s.batchOffset < offset })
+	return has
 }
 
 // Age returns how old the oldest unfinished record is, or 0.

@@ -19,6 +19,9 @@ func NeedsClaimer(group string) error {
 		"or give Consume GroupOffsets() to keep the offsets in Kafka")
 }
 
+// ErrSharing is why a member with no partition is not ready yet.
+var ErrSharing = errors.New("the group is still sharing out its partitions")
+
 // Join is [errors.Join], except that a lone error is returned as it is. It may change errs.
 func Join(errs []error) error {
 	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })

@@ -147,7 +147,7 @@ func (m *member) assigned(keys []source.Key) {
 func (m *member) rejoinIfTopicIsUnread() {
 	ctx, cancel := context.WithTimeout(m.Context(), batchTimeout)
 	defer cancel()
-	group, err := m.describe(ctx)
+	group, err := m.cluster.describe(ctx, m.group)
 	names := *m.topics.Load()
 	topics, topicsErr := m.cluster.Topics(ctx, names)
 	if err == nil && group.State != "Stable" || errors.Is(err, kerr.GroupIDNotFound) {
@@ -169,10 +169,10 @@ func (m *member) rejoinIfTopicIsUnread() {
 }
 
 // describe is for a group on the classic protocol.
-func (m *member) describe(ctx context.Context) (group kmsg.DescribeGroupsResponseGroup, _ error) {
+func (c *Cluster) describe(ctx context.Context, name string) (group kmsg.DescribeGroupsResponseGroup, _ error) {
 	req := kmsg.NewPtrDescribeGroupsRequest()
-	req.Groups = []string{m.group}
-	resp, err := req.RequestWith(ctx, m.cluster.client)
+	req.Groups = []string{name}
+	resp, err := req.RequestWith(ctx, c.client)
 	if err != nil || len(resp.Groups) != 1 {
 		return group, cmp.Or(err, ErrNoResult)
 	}
@@ -183,7 +183,7 @@ func (m *member) describe(ctx context.Context) (group kmsg.DescribeGroupsRespons
 // is loading answers any without an error.
 func (m *member) findListed(ctx context.Context, _ []string) (map[string]bool, error) {
 	listed := map[string]bool{}
-	classic, err := m.describe(ctx)
+	classic, err := m.cluster.describe(ctx, m.group)
 	for _, other := range classic.Members {
 		listed[other.MemberID] = true
 	}

@@ -47,6 +47,9 @@ const (
 	tagOverhead     = 128       // all of a tag but its progress
 	commitBytes     = 256 << 10 // a request's metadata must fit in one batch of __consumer_offsets
 
+	// DefaultMaxProgress is how many characters of progress a commit has room for.
+	DefaultMaxProgress = defaultMetadata - tagOverhead
+
 	// rejoinPatience is how long a commit waits for the member to learn its new generation.
 	rejoinPatience = 3 * time.Second
 )

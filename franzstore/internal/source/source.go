@@ -97,6 +97,9 @@ type Coordinator interface {
 	// Confirm returns nil only if the coordinator still lists this member.
 	Confirm(ctx context.Context) error
 
+	// AwaitSharing returns once a member with an empty assignment is known to get nothing, or after a while.
+	AwaitSharing(ctx context.Context)
+
 	// Mirror commits positions to Kafka: as the member, if group is the one that was
 	// joined, and otherwise as no member.
 	Mirror(ctx context.Context, group string, positions []offsetstore.Position) error

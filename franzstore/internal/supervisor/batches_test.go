@@ -430,3 +430,34 @@ func TestBatchesSurviveRandomFailuresAndRebalances(t *testing.T) {
 		})
 	}
 }
+
+func TestMixedTransactionsSpanPartitionsAndSetOnlyThePoisonAside(t *testing.T) {
+	inWorld(t, 50, func(w *world) {
+		for partition := range int32(50) {
+			w.src.fill(partition, 10, 1, 0)
+		}
+		w.transactions, w.cfg.MixedBatches, w.cfg.BatchSize = true, true, 250
+		w.startBatches(whole(quick))
+		pass(time.Minute)
+		w.stop()
+		assert.Equal(w, []int{250, 250}, w.batchSizes())
+
+		for partition := range int32(50) {
+			w.src.fill(partition, 10, 1, 0)
+		}
+		var setAside []int64
+		w.cfg.OnFailure = func(_ context.Context, r *kgo.Record, _ error) error {
+			setAside = append(setAside, r.Offset)
+			return nil
+		}
+		w.startBatches(whole(at(15, failing, quick)))
+		pass(time.Minute)
+		w.stop()
+		assert.Equal(w, []int64{15}, setAside)
+		assert.Equal(w, append(span(0, 15), span(16, 20)...), w.offsets(0))
+		for partition := range int32(49) {
+			assert.Equal(w, span(0, 20), w.offsets(partition+1))
+			assert.EqualValues(w, 20, w.stored(partition))
+		}
+	})
+}

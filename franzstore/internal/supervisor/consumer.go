@@ -61,6 +61,7 @@ type consumer struct {
 	ends       *ends          // nil without Config.StopAtEnd
 	roster     *roster
 	member     member
+	hooks      hookTime
 	followed   atomic.Pointer[topics.View] // the latest that the roster has acted on
 }
 
@@ -115,11 +116,7 @@ func newConsumer(ctx context.Context, store offsetstore.Store, cfg Config, src s
 			tell(positions, err)
 		}
 	}
-	if flush := cfg.Checkpoint.BeforeCommit; flush != nil {
-		wired.BeforeCommit = func(ctx context.Context, positions []offsetstore.Position) error {
-			return flush(inside(ctx), positions)
-		}
-	}
+	c.hooks.wrap(&wired)
 	if c.cp, err = checkpoint.New(store, wired); err != nil {
 		return nil, err
 	}

@@ -152,11 +152,18 @@ func (p *partition) seek(ctx context.Context, offset int64) error {
 	case <-ctx.Done():
 		err = fmt.Errorf("gave up waiting for its handlers or its claim, and nothing has moved: %w", ctx.Err())
 	}
-	if p.takeSeek() == nil { // it has begun
-		return <-request.result
+	if p.takeSeek() != nil {
+		return err
 	}
-	return err
+	select { // it has begun
+	case err := <-request.result:
+		return err
+	case <-ctx.Done():
+		return fmt.Errorf("%w: %w", errMayYetMove, ctx.Err())
+	}
 }
+
+var errMayYetMove = errors.New("the seek may yet take effect")
 
 func (p *partition) takeSeek() *seek {
 	p.mu.Lock()
@@ -180,7 +187,7 @@ func (p *partition) serveSeek(r *run) (moved bool) {
 	}
 	err := r.part.Seek(p.ctx, request.offset)
 	if err != nil && r.part.Next() == request.offset {
-		request.result <- fmt.Errorf("the seek may yet take effect: %w", err)
+		request.result <- fmt.Errorf("%w: %w", errMayYetMove, err)
 	} else {
 		request.result <- err
 	}

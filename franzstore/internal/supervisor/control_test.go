@@ -216,116 +216,75 @@ func TestStopAtEndWaitsForAPartitionThatWasSoughtBack(t *testing.T) {
 	})
 }
 
-func TestOnRevokedFollowsTheLastHandlerOfAPartitionThatIsLostOrFenced(t *testing.T) {
-	inWorld(t, 1, func(w *world) {
-		w.src.fill(0, 1000, 8, 0)
-		w.cfg.Group, w.cfg.Workers = "billing", 8
-		var running atomic.Int64
-		hooks := w.noteHooks(func() bool { return running.Load() == 0 })
-		w.start(func(context.Context, *kgo.Record) error {
-			running.Add(1)
-			defer running.Add(-1)
-			time.Sleep(300 * time.Millisecond)
-			return nil
-		})
-		pass(100 * time.Millisecond)
-		w.src.listener.Lost(w.keys())
-		w.src.listener.Assigned(w.keys())
-		pass(100 * time.Millisecond)
-		_, _, err := w.store.Claim(w.Context(), orders, 0)
-		require.NoError(w, err)
-		pass(5 * time.Second)
-		w.stop()
-		assert.Equal(w, []string{"assigned 0", "revoked true", "assigned 0", "revoked true", "assigned 0", "revoked false"}, hooks())
-	})
-}
-
-func TestAFailedHookEndsTheConsumer(t *testing.T) {
-	inWorld(t, 1, func(w *world) {
-		w.src.fill(0, 10, 1, 0)
-		w.cfg.Group, w.cfg.Checkpoint.Interval = "billing", -1
-		w.cfg.Checkpoint.OnAssigned = func(context.Context, offsetstore.Position) error { return errHandler }
-		w.start(quick)
-		require.ErrorIs(w, <-w.done, errHandler)
-		require.Empty(w, w.offsets(0))
-
-		w.cfg.Checkpoint.OnAssigned = nil
-		w.cfg.Checkpoint.OnRevoked = func(context.Context, offsetstore.Position, bool) error { return errHandler }
-		for _, end := range []func(){func() { w.src.listener.Revoked(w.keys()) }, func() { w.src.listener.Lost(w.keys()) }, func() { w.cancel() }} {
-			w.start(quick)
-			pass(time.Second)
-			end()
-			require.ErrorIs(w, <-w.done, errHandler)
-			assert.Zero(w, w.stored(0))
-		}
-	})
-}
-
-func TestAgeIsThatOfTheOldestUnfinishedRecord(t *testing.T) {
+func TestAPauseStopsABatchFromBeingHalvedOrSetAside(t *testing.T) {
 	eachWay(t, func(w *world, start func(handler)) {
-		w.src.fill(0, 30, 3, 0)
-		for i := range w.src.logs[0] {
-			w.src.logs[0][i].Timestamp = time.Now().Add(time.Duration(i-60) * time.Minute)
-		}
-		age := func() time.Duration { return w.cfg.Checkpoint.Monitor.Stats().Partitions[0].Age }
-		w.cfg.Control.SetPaused(true, orders, nil)
-		start(at(20, taking(time.Hour), quick))
+		w.src.fill(0, 10, 1, 0)
+		w.cfg.OnFailure = func(context.Context, *kgo.Record, error) error { w.Error("a record was set aside"); return nil }
+		var calls atomic.Int64
+		start(func(context.Context, *kgo.Record) error {
+			if calls.Add(1) > 1 {
+				return nil
+			}
+			w.cfg.Control.SetPaused(true, orders, nil)
+			return errHandler
+		})
 		pass(time.Minute)
-		assert.Equal(w, 61*time.Minute, age())
+		require.EqualValues(w, 1, calls.Load())
 		w.cfg.Control.SetPaused(false, orders, nil)
 		pass(time.Minute)
-		assert.Equal(w, 42*time.Minute, age())
-		pass(time.Hour)
-		assert.Zero(w, age())
 		w.stop()
+		assert.Equal(w, span(0, 10), w.offsets(0))
 	})
 }
 
-func TestMixedTransactionsSpanPartitionsAndSetOnlyThePoisonAside(t *testing.T) {
-	inWorld(t, 50, func(w *world) {
-		for partition := range int32(50) {
-			w.src.fill(partition, 10, 1, 0)
-		}
-		w.transactions, w.cfg.MixedBatches, w.cfg.BatchSize = true, true, 250
-		w.startBatches(whole(quick))
+func TestThePartitionsOfABatchGoOnWithoutOneThatIsPaused(t *testing.T) {
+	eachWay(t, func(w *world, start func(handler)) {
+		w.src.fill(0, 4, 1, 0)
+		w.src.fill(1, 4, 1, 0)
+		w.cfg.Key = func(r *kgo.Record) []byte { return []byte{byte(r.Partition)} }
+		w.cfg.BatchWait, w.cfg.Retry = time.Second, func(int, error) (time.Duration, bool) { return time.Second, true }
+		var isUp atomic.Bool
+		start(at(2, func(context.Context, *kgo.Record) error { return map[bool]error{false: errHandler}[isUp.Load()] }, quick))
+		pass(5500 * time.Millisecond)
+		w.cfg.Control.SetPaused(true, orders, []int32{0})
+		pass(time.Minute)
+		assert.Equal(w, span(0, 4), w.offsets(1))
+		isUp.Store(true)
+		w.cfg.Control.SetPaused(false, orders, nil)
 		pass(time.Minute)
 		w.stop()
-		assert.Equal(w, []int{250, 250}, w.batchSizes())
-
-		for partition := range int32(50) {
-			w.src.fill(partition, 10, 1, 0)
-		}
-		var setAside []int64
-		w.cfg.OnFailure = func(_ context.Context, r *kgo.Record, _ error) error {
-			setAside = append(setAside, r.Offset)
-			return nil
-		}
-		w.startBatches(whole(at(15, failing, quick)))
-		pass(time.Minute)
-		w.stop()
-		assert.Equal(w, []int64{15}, setAside)
-		assert.Equal(w, append(span(0, 15), span(16, 20)...), w.offsets(0))
-		for partition := range int32(49) {
-			assert.Equal(w, span(0, 20), w.offsets(partition+1))
-			assert.EqualValues(w, 20, w.stored(partition))
-		}
+		assert.Equal(w, span(0, 4), w.offsets(0))
+		assert.Equal(w, []int64{4, 4}, []int64{w.stored(0), w.stored(1)})
 	})
 }
 
-func TestATopicThatIsRecreatedDuringOnAssignedIsNotReadAtTheOldOffset(t *testing.T) {
-	inWorld(t, 1, func(w *world) {
-		w.src.fill(0, 10, 1, 0)
-		require.NoError(w, w.store.MemoryStore.Commit(w.Context(), offsetstore.Position{Topic: orders, Offset: 5, TopicID: "id"}))
-		w.cfg.Checkpoint.Monitor = &checkpoint.Monitor{}
-		w.cfg.Checkpoint.OnAssigned = func(context.Context, offsetstore.Position) error {
-			w.src.change(func() { w.src.id = "another" })
-			time.Sleep(time.Minute)
-			return nil
-		}
-		w.start(quick)
-		pass(time.Hour)
-		w.cancel()
-		assert.ErrorIs(w, <-w.done, checkpoint.ErrTopicRecreated)
-		assert.Empty(w, w.offsets(0))
-	})
+func TestAHookThatHangsInASeekIsUnhealthyAndHoldsBackOnlyItsPartition(t *testing.T) {
+	for _, hanging := range []string{"OnRevoked", "OnAssigned"} {
+		inWorld(t, 2, func(w *world) {
+			w.src.fill(0, 10, 1, 0)
+			w.cfg.Control, w.cfg.Checkpoint.Monitor = &Control{}, &checkpoint.Monitor{}
+			var seeking atomic.Bool
+			hang := func(ctx context.Context, hook string) error {
+				if hook == hanging && seeking.Load() {
+					<-ctx.Done()
+				}
+				return nil
+			}
+			w.cfg.Checkpoint.OnAssigned = func(ctx context.Context, _ offsetstore.Position) error { return hang(ctx, "OnAssigned") }
+			w.cfg.Checkpoint.OnRevoked = func(ctx context.Context, _ offsetstore.Position, _ bool) error { return hang(ctx, "OnRevoked") }
+			w.start(quick)
+			pass(500 * time.Millisecond) // so that its acks are not committed yet
+			seeking.Store(true)
+			ctx, cancel := context.WithTimeout(w.Context(), 2*time.Second)
+			defer cancel()
+			require.ErrorIs(w, w.cfg.Control.Seek(ctx, keyOf(0), 3), errMayYetMove)
+			w.src.fill(1, 10, 1, 0)
+			pass(5 * time.Second)
+			assert.EqualValues(w, 10, w.stored(1))
+			assert.ErrorContains(w, w.cfg.Checkpoint.Monitor.Healthy(5*time.Second), "a seek waits")
+			seeking.Store(false)
+			pass(time.Minute)
+			w.stop()
+		})
+	}
 }

@@ -198,6 +198,8 @@ func (f *fakeSource) Confirm(context.Context) error {
 	return nil
 }
 
+func (f *fakeSource) AwaitSharing(context.Context) {}
+
 func (f *fakeSource) Mirror(context.Context, string, []offsetstore.Position) error { return nil }
 
 // fakeStore fences as sqlstore does, and keeps no epochs.

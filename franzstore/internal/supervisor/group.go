@@ -11,12 +11,14 @@ import (
 	"github.com/offsetstore/offsetstore/franzstore/internal/delivery"
 	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 	"github.com/offsetstore/offsetstore/franzstore/internal/topics"
+	"github.com/offsetstore/offsetstore/franzstore/internal/wait"
 )
 
 // member is the consumer as a source.Listener.
 type member struct {
 	c       *consumer
 	outside alarm.Trouble // it has not joined, or not again
+	sharing wait.Task     // it has no partition, and may be about to get some
 
 	// These are follow's.
 	names []string
@@ -68,7 +70,11 @@ func (m *member) trouble(patience time.Duration) error {
 }
 
 func (m *member) Assigned(keys []source.Key) {
-	m.c.roster.start(keys)
+	if m.c.roster.start(keys); len(m.c.roster.all()) == 0 {
+		m.sharing.Restart(m.c.ctx, m.c.src.AwaitSharing)
+	} else {
+		m.sharing.Stop()
+	}
 	m.outside.Set(nil)
 }
 

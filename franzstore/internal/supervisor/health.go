@@ -11,6 +11,7 @@ import (
 
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore/internal/delivery"
+	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
 	"github.com/offsetstore/offsetstore/franzstore/internal/source"
 	"github.com/offsetstore/offsetstore/franzstore/internal/wait"
 )
@@ -69,9 +70,15 @@ func (h health) hasAll() error {
 	if err := h.c.member.trouble(-1); err != nil {
 		return err
 	}
+	if h.c.member.sharing.IsRunning() {
+		return errs.ErrSharing
+	}
 	for _, p := range h.c.roster.all() {
-		if p.run() == nil {
+		switch r := p.run(); {
+		case r == nil:
 			return fmt.Errorf("%s/%d has not started", p.Topic, p.Partition)
+		case r.stream.HasBatchBelow(r.backlogEnd): // at most once, the position is past it
+			return fmt.Errorf("%s/%d has not caught up", p.Topic, p.Partition)
 		}
 	}
 	return nil

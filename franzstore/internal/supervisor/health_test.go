@@ -158,3 +158,38 @@ func TestALeaderThatFallsSilentIsLogged(t *testing.T) {
 		})
 	}
 }
+
+func TestAgeIsThatOfTheOldestUnfinishedRecord(t *testing.T) {
+	eachWay(t, func(w *world, start func(handler)) {
+		w.src.fill(0, 30, 3, 0)
+		for i := range w.src.logs[0] {
+			w.src.logs[0][i].Timestamp = time.Now().Add(time.Duration(i-60) * time.Minute)
+		}
+		age := func() time.Duration { return w.cfg.Checkpoint.Monitor.Stats().Partitions[0].Age }
+		w.cfg.Control.SetPaused(true, orders, nil)
+		start(at(20, taking(time.Hour), quick))
+		pass(time.Minute)
+		assert.Equal(w, 61*time.Minute, age())
+		w.cfg.Control.SetPaused(false, orders, nil)
+		pass(time.Minute)
+		assert.Equal(w, 42*time.Minute, age())
+		pass(time.Hour)
+		assert.Zero(w, age())
+		w.stop()
+	})
+}
+
+func TestNotReadyWhileABatchOfTheBacklogIsWithItsHandler(t *testing.T) {
+	eachWay(t, func(w *world, start func(handler)) {
+		w.src.fill(0, 5, 1, 0)
+		start(taking(time.Second))
+		pass(2 * time.Second)
+		assert.Error(w, w.cfg.Checkpoint.Monitor.Ready())
+		pass(time.Minute)
+		w.src.fill(0, 5, 1, 0)
+		pass(2 * time.Second)
+		assert.NoError(w, w.cfg.Checkpoint.Monitor.Ready())
+		pass(time.Minute)
+		w.stop()
+	})
+}

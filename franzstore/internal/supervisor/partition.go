@@ -45,11 +45,12 @@ type run struct {
 	reader *feed.Reader
 	stream *delivery.Stream
 
-	began    time.Time
-	from     int64 // the position then
-	topicID  string
-	limit    int64 // where StopAtEnd stops it, or math.MaxInt64
-	mustMove bool  // the run before could not store a later position
+	began      time.Time
+	from       int64 // the position then
+	topicID    string
+	limit      int64 // where StopAtEnd stops it, or math.MaxInt64
+	backlogEnd int64 // the log's stable end at the start
+	mustMove   bool  // the run before could not store a later position
 }
 
 func (p *partition) run() *run {
@@ -124,7 +125,7 @@ func (p *partition) begin(part *checkpoint.Partition, last *end) *run {
 	c.mirror.Update(start)
 	r := &run{
 		part: part, began: time.Now(), from: start.Offset, topicID: start.TopicID, limit: last.within(bounds),
-		mustMove: p.refusedAt != nil && *p.refusedAt == start.Offset,
+		backlogEnd: bounds.End - bounds.Unstable, mustMove: p.refusedAt != nil && *p.refusedAt == start.Offset,
 	}
 	if c.cfg.StableBatches { // another member may have begun a batch past our end
 		r.limit = max(r.limit, part.BatchEnd())

@@ -143,7 +143,7 @@ func (ro *roster) remove(leaving []*partition) error {
 }
 
 // letGo commits runs that have ended, in one batch. It tries for as long as the store is
-// waited for, but no longer than the grace once the consumer has stopped.
+// waited for, but no longer than the grace once the consumer has stopped. Hooks get time on top.
 func (ro *roster) letGo(runs ...*run) error {
 	if len(runs) == 0 {
 		return nil
@@ -156,10 +156,10 @@ func (ro *roster) letGo(runs ...*run) error {
 	if c.ctx.Err() != nil {
 		patience = delivery.Grace
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), patience+c.hooks.allowance)
 	defer cancel()
-	if patience > delivery.Grace {
-		defer context.AfterFunc(c.ctx, func() { wait.Sleep(ctx, delivery.Grace); cancel() })()
-	}
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	defer context.AfterFunc(c.ctx, func() { c.hooks.sleepBeside(ctx, delivery.Grace); giveUp(context.DeadlineExceeded) })()
 	return c.cp.Revoke(ctx, parts...)
 }

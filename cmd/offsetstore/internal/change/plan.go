@@ -76,7 +76,7 @@ func (e Editor) BringIn(ctx context.Context, positions []offsetstore.Position, c
 		}
 	}
 	if e.Store.Broker != nil && slices.ContainsFunc(positions, func(p offsetstore.Position) bool { return p.Progress.Data != "" }) {
-		e.Console.Say("Kafka keeps no progress, so the records that are finished ahead of a position will come again.")
+		e.Console.Say("Unless the consumer uses GroupOffsets, the records that are finished ahead of a position will come again.")
 	}
 	e.warnIfMirror(ctx, topicsOf(positions))
 	if err := e.refuseRecreated(ctx, positions); err != nil {

@@ -43,8 +43,10 @@ var (
 // Skip marks one record as finished. b may be nil.
 func (e Editor) Skip(ctx context.Context, k part.Key, offset int64, b *cluster.Broker, execute bool) error {
 	s, m := e.Store, marking{skip: skip{k.Topic, k.Partition, offset}, skipped: true, epoch: -1}
-	if s.History() == nil {
-		return fmt.Errorf("%s cannot keep the mark of a skipped record; if it is the next to be read, reset --to-offset %d passes it", s.Location, offset+1)
+	if s.History() == nil { // in Kafka, only progress shows that the consumer would heed a mark
+		if stored, err := s.Position(ctx, k); stored == nil || stored.Progress.Data == "" {
+			return cmp.Or(err, fmt.Errorf("%s cannot keep the mark of a skipped record; if it is the next to be read, reset --to-offset %d passes it", s.Location, offset+1))
+		}
 	}
 	if b == nil {
 		e.Console.Say("Without --bootstrap-server it is not checked that the log has this record. A consumer drops a mark past the log's end.")
@@ -62,6 +64,13 @@ func (e Editor) Skip(ctx context.Context, k part.Key, offset int64, b *cluster.B
 		return nil
 	}
 
+	if s.History() == nil {
+		if err := e.mark(ctx, s.Store, m); err != nil {
+			return fmt.Errorf("cannot skip %s: %w", m, err)
+		}
+		e.Console.Say("Skipped %s in %s. There is no undo, but reset --to-current drops all marks.", m, s.Location)
+		return nil
+	}
 	page, trouble := push(ctx, s, changePrefix, change{Command: e.Command, At: time.Now(), Skip: &m.skip})
 	if trouble != nil {
 		_ = trim(ctx, s, changePrefix, 0) // an earlier change must not pass for the last
