@@ -79,8 +79,11 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*
 			}
 			return ended, noAnswer(ctx)
 		}
-		w, busy := c.queueWrite(ctx, todo[:min(size, len(todo))], share)
+		w := c.queueWrite(ctx, todo[:min(size, len(todo))], share)
 		if w == nil {
+			todo[0].p.mu.Lock()
+			busy := todo[0].p.writing
+			todo[0].p.mu.Unlock()
 			_ = wait(ctx, busy) // the next round looks at ctx
 			continue
 		}
@@ -108,7 +111,7 @@ type queued struct {
 
 // queueWrite is startWrite once there is room for a write. The flushes that have
 // queued up meanwhile go in one write, so a crowd of them costs few commits.
-func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share bool) (_ *write, busy chan struct{}) {
+func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share bool) *write {
 	// Starts come in crowds, and each write of their own could cost the store a new connection.
 	newest := c.newest.Load()
 	lingers := share && !todo[0].hasAcks && newest != nil && len(c.writes) > 0
@@ -132,12 +135,12 @@ func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share boo
 	}
 	select {
 	case w := <-self.taken:
-		return w, nil
+		return w
 	case <-ctx.Done():
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.queue = slices.DeleteFunc(c.queue, func(q *queued) bool { return q == self })
-		return nil, nil
+		return nil
 	case c.writes <- struct{}{}:
 	}
 	if !share {
@@ -153,7 +156,7 @@ func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share boo
 	}
 	// Not under ctx, whose end must not fail the others.
 	shared, cancel := context.WithTimeout(c.life, storeTimeout)
-	w, _ := c.startWrite(shared, all, true)
+	w := c.startWrite(shared, all, true)
 	go func() {
 		defer cancel()
 		if w != nil {
@@ -163,7 +166,7 @@ func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share boo
 	for _, q := range queue {
 		q.taken <- w
 	}
-	return <-self.taken, nil // from here, or from a flush that came just before
+	return <-self.taken // from here, or from a flush that came just before
 }
 
 // durable reports whether the version, or a later one, is stored. It needs p.mu.
@@ -189,17 +192,15 @@ type write struct {
 }
 
 // startWrite writes those of todo that have no write in flight. If there are
-// none, it returns a write to wait for. It takes over the caller's place in c.writes.
-func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bool) (_ *write, busy chan struct{}) {
+// none, it returns nil. It takes over the caller's place in c.writes.
+func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bool) *write {
 	w := &write{landed: make(chan struct{}), reported: make(chan struct{}), shared: shared}
 	w.parts, w.positions = make([]pending, 0, len(todo)), make([]offsetstore.Position, 0, len(todo))
 	w.began = time.Now()
 	for _, n := range todo {
 		p := n.p
 		p.mu.Lock()
-		if p.writing != nil {
-			busy = p.writing
-		} else if p.phase < released && !n.durable() {
+		if p.writing == nil && p.phase < released && !n.durable() {
 			if len(w.parts) == 0 {
 				c.tasks.Add(1) // while p is not released, Close has not begun to wait
 			}
@@ -213,13 +214,13 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bo
 	}
 	if len(w.parts) == 0 {
 		<-c.writes
-		return nil, busy
+		return nil
 	}
 	landed := w.landed // alone, so that the positions are not kept
 	c.newest.Store(&landed)
 	// On a goroutine of its own, since a store may hang and ignore ctx.
 	go c.run(ctx, w)
-	return w, nil
+	return w
 }
 
 func (c *Checkpointer) run(ctx context.Context, w *write) {

@@ -121,13 +121,17 @@ func (o *Offsets) List(ctx context.Context) ([]offsetstore.Position, error) {
 
 // Claim implements offsetstore.Claimer. The token lasts until the group takes the partition.
 func (o *Offsets) Claim(ctx context.Context, topic string, partition int32) (*offsetstore.Position, int64, error) {
-	o.mu.Lock()
-	o.issued++
-	token := o.issued
-	o.claims[source.Key{Topic: topic, Partition: partition}] = token
-	o.mu.Unlock()
+	token := o.issue(source.Key{Topic: topic, Partition: partition})
 	stored, err := o.Get(ctx, topic, partition)
 	return stored, token, err
+}
+
+func (o *Offsets) issue(key source.Key) (token int64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.issued++
+	o.claims[key] = o.issued
+	return o.issued
 }
 
 // release ends claims. It does nothing for a member whose positions are elsewhere.
