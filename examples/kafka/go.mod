@@ -4,8 +4,8 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/offsetstore/offsetstore v0.0.0-20261229040252-a318aebe185f
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261229040254-cdf38168c6c3
+	github.com/offsetstore/offsetstore v0.0.0-20261231082011-b2f1d72ce963
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261231082011-b2f1d72ce963
 	github.com/offsetstore/offsetstore/promstats v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
