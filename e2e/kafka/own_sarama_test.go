@@ -108,6 +108,8 @@ func fakeGroupScene(t *testing.T, partitions int32) *scene {
 
 func TestWrapAsksForAllPartitionsAtOnce(t *testing.T) {
 	s := fakeGroupScene(t, 100)
+	// sarama opens each claim with requests that wait behind an idle fetch of those that are open.
+	s.cfg.sarama = func(conf *sarama.Config) { conf.Consumer.MaxWaitTime = 10 * time.Millisecond }
 	s.cfg.Checkpoint.Monitor = new(checkpoint.Monitor)
 	r := s.startWrapped(groupHandler{})
 	r.untilHandled(1000)

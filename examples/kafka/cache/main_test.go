@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -47,19 +48,30 @@ func TestTheTableIsRightAfterKills(t *testing.T) {
 	for range 10 {
 		child := testenv.Child(t, "cache", dir, topic.Brokers[0], topic.Name)
 		require.NoError(t, child.Start())
-		for end := time.Now().Add(time.Duration(50+rng.IntN(150)) * time.Millisecond); time.Now().Before(end); {
+		before := readSnapshots(dir)
+		for left, began := rng.IntN(200), time.Now(); left >= 0; {
 			item, value := fmt.Sprint(rng.IntN(500)), strings.Repeat("1", rng.IntN(5))
 			if want[item] = value; value == "" {
 				delete(want, item)
 			}
 			require.NoError(t, topic.Produce(t.Context(), price(item, value)))
+			if readSnapshots(dir) != before { // the child is at work
+				left--
+			}
+			require.Less(t, time.Since(began), time.Minute)
 		}
 		require.NoError(t, child.Process.Kill())
 		require.ErrorContains(t, child.Wait(), "killed")
 	}
-	snapshots, _ := filepath.Glob(filepath.Join(dir, "*.snapshot"))
-	require.NotEmpty(t, snapshots)
 	rows, err := (&cache{dir: dir}).firstAnswer(t.Context(), configOf(topic.Brokers[0], topic.Name))
 	require.NoError(t, err)
 	assert.Equal(t, want, rows)
+}
+
+func readSnapshots(dir string) (all string) {
+	for _, name := range []string{"0.snapshot", "1.snapshot"} {
+		data, _ := os.ReadFile(filepath.Join(dir, name)) // there is none at first
+		all += string(data)
+	}
+	return all
 }
