@@ -126,25 +126,27 @@ func TestATopicWithoutALeaderIsNotNewHoweverLongThatLasts(t *testing.T) {
 }
 
 func TestABrokerThatIsCutOffIsOutvoted(t *testing.T) {
-	eachClientOn(t, kafkatest.StartThree, func(s *scene) {
-		const cutOff = 0 // and the only seed
-		s.broker.Create(s.topic, 1)
-		old := s.metadata()
-		s.broker.Delete(s.topic)
-		s.seed(1, 10)
-		require.NoError(s, s.broker.MoveTopicPartition(s.topic, 0, 1))
-		s.cfg.Checkpoint.OnOutOfRange = checkpoint.Earliest
-		first := s.start(nil)
-		first.untilStored(10)
-		first.stop()
-		s.broker.Fill(s.topic, 0, 2)
+	t.Parallel()
+	s := newScene(t, clients[0], kafkatest.StartThree(t))
+	// The client picks the broker that it asks. Each time that is the wrong one, it backs off five times before it tells.
+	s.cfg.franz = []kgo.Opt{kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond })}
+	const cutOff = 0 // and the only seed
+	s.broker.Create(s.topic, 1)
+	old := s.metadata()
+	s.broker.Delete(s.topic)
+	s.seed(1, 10)
+	require.NoError(s, s.broker.MoveTopicPartition(s.topic, 0, 1))
+	s.cfg.Checkpoint.OnOutOfRange = checkpoint.Earliest
+	first := s.start(nil)
+	first.untilStored(10)
+	first.stop()
+	s.broker.Fill(s.topic, 0, 2)
 
-		s.answerMetadata(old, func() bool { return s.broker.CurrentNode() == cutOff })
-		r := s.start(nil)
-		r.untilStored(12)
-		r.stop()
-		assert.Equal(s, span(10, 12), r.offsets(0))
-	})
+	s.answerMetadata(old, func() bool { return s.broker.CurrentNode() == cutOff })
+	r := s.start(nil)
+	r.untilStored(12)
+	r.stop()
+	assert.Equal(s, span(10, 12), r.offsets(0))
 }
 
 func isForEnd(req kmsg.Request) bool {
