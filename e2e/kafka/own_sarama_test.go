@@ -106,10 +106,11 @@ func fakeGroupScene(t *testing.T, partitions int32) *scene {
 	return s
 }
 
+// It runs apart from the parallel tests, which would starve sarama's start of 100 claims.
 func TestWrapAsksForAllPartitionsAtOnce(t *testing.T) {
-	s := fakeGroupScene(t, 100)
-	// sarama opens each claim with requests that wait behind an idle fetch of those that are open.
-	s.cfg.sarama = func(conf *sarama.Config) { conf.Consumer.MaxWaitTime = 10 * time.Millisecond }
+	s := newScene(t, clients[0], kafkatest.Start(t))
+	s.seed(100, 10)
+	s.useGroup()
 	s.cfg.Checkpoint.Monitor = new(checkpoint.Monitor)
 	r := s.startWrapped(groupHandler{})
 	r.untilHandled(1000)
