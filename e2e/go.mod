@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/google/renameio/v2 v2.0.2
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/offsetstore/offsetstore v0.0.0-20261231082011-b2f1d72ce963
+	github.com/offsetstore/offsetstore v0.0.0-20261231113726-a96349487d0f
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go/pkg/kmsg v1.15.2
 	github.com/xdg-go/scram v1.1.2

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/offsetstore/offsetstore v0.0.0-20261231082011-b2f1d72ce963
+	github.com/offsetstore/offsetstore v0.0.0-20261231113726-a96349487d0f
 	github.com/stretchr/testify v1.12.1
 )
 

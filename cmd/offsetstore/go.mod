@@ -8,7 +8,7 @@ require (
 	github.com/magiconair/properties v1.18.13
 	github.com/pavlo-v-chernykh/keystore-go/v4 v4.6.0
 	github.com/rogpeppe/go-internal v1.16.0
-	github.com/offsetstore/offsetstore v0.0.0-20261231082011-b2f1d72ce963
+	github.com/offsetstore/offsetstore v0.0.0-20261231113726-a96349487d0f
 	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261231082121-b84719a1cef9
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
