@@ -199,10 +199,12 @@ var errNoHandler = errs.Invalid("the handler is nil")
 
 func (cfg Config) run(ctx context.Context, store offsetstore.Store, handler delivery.Handler) error {
 	engine := supervisor.Config{
-		Topics: cfg.Topics, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror, Workers: cfg.Workers, Checkpoint: cfg.Checkpoint,
-		TopicPattern: cfg.TopicPattern, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Retry: cfg.Retry, OnFailure: cfg.OnFailure,
-		StopAtEnd: cfg.StopAtEnd, DrainTimeout: cfg.DrainTimeout,
-		BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches, MixedBatches: cfg.MixedBatches, Key: cfg.Key,
+		Topics: cfg.Topics, TopicPattern: cfg.TopicPattern, Group: cfg.Group, SingleMember: cfg.SingleMember, Mirror: cfg.Mirror,
+		Checkpoint: cfg.Checkpoint, StopAtEnd: cfg.StopAtEnd,
+		Config: delivery.Config{
+			Workers: cfg.Workers, Key: cfg.Key, Retry: cfg.Retry, OnFailure: cfg.OnFailure, DrainTimeout: cfg.DrainTimeout,
+			BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches, MixedBatches: cfg.MixedBatches,
+		},
 	}
 	if _, engine.InKafka = store.(groupOffsets); cfg.Control != nil {
 		engine.Control = &cfg.Control.engine

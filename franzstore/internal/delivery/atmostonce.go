@@ -18,7 +18,7 @@ func (s *Stream) saveAhead() bool {
 	var jobs []*job
 	s.d.locked(func() {
 		if s.ended == 0 && !s.isPaused.Load() {
-			t = s.take(min(chunkSize, s.d.cfg.MaxInFlight), s.reader.Allowance(), nil)
+			t = s.take(min(chunkSize, s.d.consumer.MaxInFlight), s.reader.Allowance(), nil)
 		}
 		for _, r := range t.Records {
 			j := s.newJob(r)

@@ -221,7 +221,7 @@ func (j *job) giveUp(lone []item, cause error) error {
 	}
 	if isPoison := cfg.Retry != nil && j.tries == 1; !isPoison && !j.isStopping(cause) {
 		// The sink may be back after a wait.
-		if j.d.brake.wait(j.trying, cause) && !j.isStopping(cause) && !j.isPaused() && (cfg.Retry != nil || !cfg.AtMostOnce) {
+		if j.d.brake.wait(j.trying, cause) && !j.isStopping(cause) && !j.isPaused() && (cfg.Retry != nil || !j.d.consumer.AtMostOnce) {
 			cause = j.try(lone)
 		}
 	}

@@ -35,8 +35,6 @@ type Config struct {
 	BatchBytes    int
 	StableBatches bool
 	MixedBatches  bool
-	AtMostOnce    bool
-	MaxInFlight   int // above 0
 }
 
 // chunkSize is the default size of a batch, the most records in one turn at a worker,
@@ -57,7 +55,9 @@ type Consumer struct {
 	Fail   func(error)     // ends Life; it must not wait
 	Log    *alarm.Log
 
-	Positions *checkpoint.Checkpointer // for the writes that span partitions
+	Positions   *checkpoint.Checkpointer // for the writes that span partitions
+	AtMostOnce  bool                     // as Positions has it
+	MaxInFlight int                      // likewise, and above 0
 }
 
 // Dispatcher delivers the records of one consumer.
@@ -103,7 +103,7 @@ type Dispatcher struct {
 // New returns a Dispatcher, which must be closed.
 func New(cfg Config, h Handler, c Consumer) *Dispatcher {
 	cfg.Workers = max(1, cfg.Workers)
-	cfg.BatchSize = cmp.Or(cfg.BatchSize, min(chunkSize, cfg.MaxInFlight))
+	cfg.BatchSize = cmp.Or(cfg.BatchSize, min(chunkSize, c.MaxInFlight))
 	d := &Dispatcher{
 		cfg: cfg, handler: h, consumer: c, brake: brake{log: c.Log}, seed: maphash.MakeSeed(),
 		streams: map[*Stream]bool{}, lanes: map[uint64]*lane{},
@@ -111,7 +111,7 @@ func New(cfg Config, h Handler, c Consumer) *Dispatcher {
 	switch d.wake.L = &d.mu; {
 	case h.Tx != nil:
 		d.mode = exactlyOnce
-	case cfg.AtMostOnce:
+	case c.AtMostOnce:
 		d.mode = atMostOnce
 	}
 	if h.Batch != nil && !cfg.StableBatches || cfg.MixedBatches {

@@ -1,39 +1,28 @@
 package supervisor
 
 import (
-	"context"
 	"fmt"
 	"regexp"
-	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/delivery"
 	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
 )
 
 // Config is the part of franzstore's Config that does not concern the client.
 type Config struct {
-	Topics        []string
-	Group         string
-	SingleMember  bool
-	Mirror        string
-	Workers       int
-	Checkpoint    checkpoint.Config
-	TopicPattern  *regexp.Regexp
-	BatchSize     int
-	BatchWait     time.Duration
-	Retry         func(try int, err error) (wait time.Duration, again bool)
-	OnFailure     func(ctx context.Context, r *kgo.Record, err error) error
-	StopAtEnd     bool
-	DrainTimeout  time.Duration
-	Key           func(*kgo.Record) []byte
-	BatchBytes    int
-	StableBatches bool
-	MixedBatches  bool
-	Control       *Control
-	InKafka       bool // the store is the group's own offsets
+	delivery.Config
+
+	Topics       []string
+	Group        string
+	SingleMember bool
+	Mirror       string
+	Checkpoint   checkpoint.Config
+	TopicPattern *regexp.Regexp
+	StopAtEnd    bool
+	Control      *Control
+	InKafka      bool // the store is the group's own offsets
 }
 
 // Check reports a mistake in the configuration, before any client is made.

@@ -122,11 +122,10 @@ func newConsumer(ctx context.Context, store offsetstore.Store, cfg Config, src s
 	}
 	c.ctx, c.result.stop = context.WithCancel(ctx)
 	c.topics = topics.New(topics.Config{Named: cfg.Topics, Pattern: cfg.TopicPattern, MatchOnce: cfg.StopAtEnd}, src, c.log)
-	c.dispatcher = delivery.New(delivery.Config{
-		Workers: cfg.Workers, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Retry: cfg.Retry, OnFailure: cfg.OnFailure,
-		DrainTimeout: cfg.DrainTimeout, AtMostOnce: cfg.Checkpoint.AtMostOnce, MaxInFlight: cfg.Checkpoint.MaxInFlight,
-		Key: cfg.Key, BatchBytes: cfg.BatchBytes, StableBatches: cfg.StableBatches, MixedBatches: cfg.MixedBatches,
-	}, handler, delivery.Consumer{Caller: ctx, Life: c.ctx, Fail: c.result.fail, Log: c.log, Positions: c.cp})
+	c.dispatcher = delivery.New(cfg.Config, handler, delivery.Consumer{
+		Caller: ctx, Life: c.ctx, Fail: c.result.fail, Log: c.log,
+		Positions: c.cp, AtMostOnce: cfg.Checkpoint.AtMostOnce, MaxInFlight: cfg.Checkpoint.MaxInFlight,
+	})
 	c.feed = feed.New(src, c.dispatcher.HasIdleWorker)
 	c.roster, c.member.c = newRoster(c), c
 	if cfg.StopAtEnd {

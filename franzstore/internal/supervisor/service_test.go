@@ -13,6 +13,7 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/delivery"
 )
 
 func TestDrainTimeoutLetsRunningHandlersFinishAndStartsNone(t *testing.T) {
@@ -227,7 +228,8 @@ func TestAMonitorSeesWhatKeepsAMemberFromWorking(t *testing.T) {
 
 func TestASettingThatMakesNoSenseIsInvalid(t *testing.T) {
 	for _, cfg := range []Config{
-		{BatchSize: -1}, {BatchWait: -1}, {DrainTimeout: -1}, {BatchSize: 11, Checkpoint: checkpoint.Config{MaxInFlight: 10}},
+		{Config: delivery.Config{BatchSize: -1}}, {Config: delivery.Config{BatchWait: -1}}, {Config: delivery.Config{DrainTimeout: -1}},
+		{Config: delivery.Config{BatchSize: 11}, Checkpoint: checkpoint.Config{MaxInFlight: 10}},
 	} {
 		cfg.Topics = []string{orders}
 		assert.ErrorIs(t, cfg.Check(offsetstore.NewMemoryStore()), offsetstore.ErrInvalid)
