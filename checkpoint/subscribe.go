@@ -221,7 +221,7 @@ var errStillWaiting = errors.New("still waiting")
 
 // judge returns nil if a failure is worth another try.
 func (s *Subscriber) judge(ctx context.Context, a *attempts, failure error, began time.Time) error {
-	fenced := errors.Is(failure, offsetstore.ErrFenced)
+	fenced := isFenced(failure)
 	storeFailed := errors.As(failure, new(StoreError)) && !fenced
 	if !storeFailed {
 		a.storeDown = time.Time{}

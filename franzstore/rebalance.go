@@ -15,6 +15,7 @@ import (
 	"github.com/offsetstore/offsetstore/franzstore/internal/errs"
 	"github.com/offsetstore/offsetstore/franzstore/internal/kafka"
 	"github.com/offsetstore/offsetstore/franzstore/internal/source"
+	"github.com/offsetstore/offsetstore/franzstore/internal/wait"
 )
 
 type (
@@ -165,9 +166,7 @@ func (m *Member) assign(ctx context.Context, inKafka startOffsets) (startOffsets
 	// The client asks again after a rebalance has cut this short, and for a topic that it has purged.
 	m.keep(m.cp.Revoke(context.WithoutCancel(ctx), m.end(keys)...))
 	client := m.client.Load()
-	select {
-	case <-client.started:
-	case <-ctx.Done():
+	if !wait.For(ctx, client.started) {
 		return nil, ctx.Err()
 	}
 	if client.err != nil {

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // These are package offsetstore's, which says what they mean.
@@ -33,7 +34,10 @@ type Key struct {
 
 // Compare is the order of List: by topic, then partition number.
 func (k Key) Compare(other Key) int {
-	return cmp.Or(cmp.Compare(k.Topic, other.Topic), cmp.Compare(k.Partition, other.Partition))
+	if byTopic := strings.Compare(k.Topic, other.Topic); byTopic != 0 {
+		return byTopic
+	}
+	return cmp.Compare(k.Partition, other.Partition)
 }
 
 // Error has the fields of offsetstore.Error.

@@ -1,10 +1,6 @@
 package core
 
-import (
-	"cmp"
-	"slices"
-	"strings"
-)
+import "slices"
 
 // Position has the fields of offsetstore.Position. E and G are its Epoch and Progress.
 type Position[E ~Epoch, G ~Progress] = struct {
@@ -68,9 +64,6 @@ func LastWins[P ~Position[E, G], E ~Epoch, G ~Progress](batch []P) []P {
 // Sort puts positions in the order of List: by topic, then partition number.
 func Sort[P ~Position[E, G], E ~Epoch, G ~Progress](positions []P) {
 	slices.SortFunc(positions, func(a, b P) int {
-		if byTopic := strings.Compare(Position[E, G](a).Topic, Position[E, G](b).Topic); byTopic != 0 {
-			return byTopic
-		}
-		return cmp.Compare(Position[E, G](a).Partition, Position[E, G](b).Partition)
+		return Key{Position[E, G](a).Topic, Position[E, G](a).Partition}.Compare(Key{Position[E, G](b).Topic, Position[E, G](b).Partition})
 	})
 }

@@ -55,14 +55,6 @@ const JournalFile = "@journal"
 
 const lockFile = "@lock"
 
-// HoldsStore reports whether a writer has opened the directory, or someone has
-// put a store's files there.
-func HoldsStore(path string) bool {
-	d := &Dir{Path: path}
-	_, err := os.Lstat(filepath.Join(path, lockFile))
-	return err == nil || d.hasJournal() || d.hasOffsetFiles()
-}
-
 func (d *Dir) hasJournal() bool {
 	_, err := os.Lstat(filepath.Join(d.Path, JournalFile))
 	return err == nil

@@ -21,9 +21,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
-
 	"hash/crc32"
+	"math"
 	"math/bits"
 
 	"github.com/offsetstore/offsetstore/internal/valid"

@@ -3,6 +3,7 @@ package progress
 import (
 	"encoding/base64"
 	"encoding/binary"
+	"hash/crc32"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -10,9 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"hash/crc32"
-
 	"pgregory.net/rapid"
 
 	"github.com/offsetstore/offsetstore/internal/testenv"

@@ -20,9 +20,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/google/renameio/v2"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/examples/kafka/internal/demo"

@@ -2,12 +2,11 @@ package delivery
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"crypto/sha256"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/franzstore/internal/source"

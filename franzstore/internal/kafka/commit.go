@@ -125,7 +125,7 @@ func (c *Cluster) Committed(ctx context.Context, group string) ([]offsetstore.Po
 	positions, failures, err := c.FetchOffsets(ctx, group, nil, true)
 	// A topic that was just deleted, or may not be read, is none of ours.
 	failures = slices.DeleteFunc(failures, func(err error) bool {
-		return errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.TopicAuthorizationFailed)
+		return isAny(err, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.TopicAuthorizationFailed)
 	})
 	return positions, classify(cmp.Or(err, cmp.Or(failures...)))
 }

@@ -67,16 +67,13 @@ func (s *Source) Offsets(group string) *Offsets {
 func (o *Offsets) MaxProgress() int { return int(o.metadata.Load()) - tagOverhead }
 
 func (o *Offsets) fetch(ctx context.Context, keys []source.Key) (map[source.Key]fetched, error) {
-	byTopic := map[string][]int32{}
-	for _, key := range keys {
-		byTopic[key.Topic] = append(byTopic[key.Topic], key.Partition)
-	}
+	asked := byTopic(keys)
 	var topics []kmsg.OffsetFetchRequestGroupTopic
-	for name, partitions := range byTopic {
+	for name, partitions := range asked {
 		topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: name, Partitions: partitions})
 	}
 	// Kafka drops an offset with its topic, so one that outlasts this question belongs to these IDs.
-	known, err := o.co.cluster.Topics(ctx, slices.Collect(maps.Keys(byTopic)))
+	known, err := o.co.cluster.Topics(ctx, slices.Collect(maps.Keys(asked)))
 	if err != nil {
 		return nil, err
 	}

@@ -98,7 +98,7 @@ func (m *marking) findRecord(ctx context.Context, b *cluster.Broker) error {
 	case err != nil:
 		return err
 	case logs.IsGone(k):
-		return fmt.Errorf("partition %s does not exist in Kafka", k)
+		return cluster.NoSuchPartition(k)
 	case m.Offset < log.Start || m.Offset >= log.End:
 		return fmt.Errorf("cannot skip %s: the log starts at %d and ends at %d", m, log.Start, log.End)
 	}

@@ -52,6 +52,11 @@ func (l Logs) IsGone(k part.Key) bool {
 	return !exists && l.Trouble(k) == nil
 }
 
+// NoSuchPartition is the error for a partition that [Logs.IsGone] reports.
+func NoSuchPartition(k part.Key) error {
+	return fmt.Errorf("partition %s does not exist in Kafka", k)
+}
+
 // MustHave fails if the topic is known not to exist.
 func (l Logs) MustHave(topic string) error {
 	if l.IsGone(part.In(topic, 0)) {

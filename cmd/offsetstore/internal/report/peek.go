@@ -106,7 +106,7 @@ func (p *Peek) start(k part.Key, logs cluster.Logs) (offset int64, found bool, _
 	case logs.Trouble(k) != nil:
 		return 0, false, logs.Trouble(k)
 	case logs.IsGone(k):
-		return 0, false, fmt.Errorf("partition %s does not exist in Kafka", k)
+		return 0, false, cluster.NoSuchPartition(k)
 	case p.Stored.Damaged[k] != nil:
 		return 0, false, p.Stored.Damaged[k]
 	case !found:

@@ -142,7 +142,7 @@ func (r *planner) complete(keys []part.Key) ([]part.Key, error) {
 		case r.logs == nil || !r.logs.IsGone(k):
 			existing = append(existing, k)
 		case r.Scenario == FromFile || r.Scope[k.Topic] != nil:
-			return nil, fmt.Errorf("partition %s does not exist in Kafka", k)
+			return nil, cluster.NoSuchPartition(k)
 		default:
 			r.console.Say("warning: %s is gone from Kafka, and is left as it is; prune removes it", k)
 		}
