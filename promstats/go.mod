@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/offsetstore/offsetstore v0.0.0-20261231113726-a96349487d0f
+	github.com/offsetstore/offsetstore v0.0.0-20261231121239-452cb770ba30
 	github.com/stretchr/testify v1.12.1
 )
 
