@@ -179,13 +179,13 @@ func TestAtMostOnceSavesABatchInOneCommitBeforeItsHandler(t *testing.T) {
 			assert.Greater(w, w.stored(r.Partition), r.Offset)
 			return nil
 		}))
-		commits := w.store.count(&w.store.commits)
+		commits := w.store.commits.Load()
 		for p := range int32(50) {
 			w.src.fill(p, 2, 1, 0)
 		}
 		pass(time.Second)
 		assert.Equal(w, []int{100}, w.batchSizes())
-		assert.Equal(w, commits+1, w.store.count(&w.store.commits))
+		assert.Equal(w, commits+1, w.store.commits.Load())
 		w.stop()
 	})
 }

@@ -36,12 +36,8 @@ func TestKeysKeepTheirOrderAndNoWorkerWaitsForOne(t *testing.T) {
 			})
 			pass(all / workers * 110 / 100)
 			require.Equal(w, span(0, total), w.offsets(0))
-			last := map[int64]int64{}
-			for _, offset := range w.handled[0] {
-				require.GreaterOrEqual(w, offset, last[offset%int64(keys)])
-				last[offset%int64(keys)] = offset
-			}
 			w.stop()
+			w.requireInOrder(int64(keys))
 			assert.EqualValues(w, total, w.stored(0))
 		})
 	}
@@ -103,7 +99,7 @@ func TestABacklogIsFetchedOnlyAsFastAsItIsHandled(t *testing.T) {
 				w.start(taking(50 * time.Millisecond))
 				for second := range 10 {
 					pass(time.Second)
-					waiting := w.src.fetched
+					waiting := int(w.src.fetched.Load())
 					for p := range int32(200) {
 						waiting -= len(w.offsets(p))
 					}
@@ -207,9 +203,9 @@ func TestARevokeIsOneCommitAndLeavesNoHoles(t *testing.T) {
 				w.cfg.Group, w.cfg.Checkpoint.AtMostOnce, w.cfg.Checkpoint.Interval = "g", atMostOnce, -1
 				w.start(taking(10 * time.Millisecond))
 				pass(505 * time.Millisecond)
-				commits := w.store.count(&w.store.commits)
+				commits := w.store.commits.Load()
 				w.src.listener.Revoked(w.keys())
-				assert.Equal(w, commits+1, w.store.count(&w.store.commits))
+				assert.Equal(w, commits+1, w.store.commits.Load())
 				handled := 0
 				for p := range int32(200) {
 					require.Equal(w, span(0, w.stored(p)), w.offsets(p))
@@ -356,10 +352,10 @@ func TestAMemberReadsOnlyItsOwnPositionsAndNoticesAChange(t *testing.T) {
 		pass(2 * time.Second)
 		w.src.listener.Revoked(w.keys()[5:])
 		pass(time.Minute)
-		gets, lists := w.store.count(&w.store.gets), w.store.count(&w.store.lists)
+		gets, lists := w.store.gets.Load(), w.store.lists.Load()
 		pass(10 * time.Second)
-		assert.Equal(w, gets+50, w.store.count(&w.store.gets))
-		assert.Equal(w, lists, w.store.count(&w.store.lists))
+		assert.Equal(w, gets+50, w.store.gets.Load())
+		assert.Equal(w, lists, w.store.lists.Load())
 
 		require.NoError(w, w.store.Save(orders, 3, 8))
 		pass(3 * time.Second)
@@ -376,7 +372,7 @@ func TestAFencedMemberClaimsAgainOnlyOnceItIsConfirmed(t *testing.T) {
 		_, token, _ := w.store.Claim(w.Context(), orders, 0)
 		w.src.fill(0, 5, 1, 0)
 		pass(time.Minute)
-		assert.Equal(w, token, w.store.tokens[keyOf(0)])
+		assert.Equal(w, token, w.store.token(keyOf(0)))
 		w.src.change(func() { w.src.outsider = false })
 		pass(5 * time.Second)
 		assert.EqualValues(w, 5, w.stored(0))

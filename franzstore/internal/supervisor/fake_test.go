@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -40,7 +41,7 @@ type fakeSource struct {
 	paused     map[Key]bool
 	turn       int
 	changed    chan struct{}
-	fetched    int // records
+	fetched    atomic.Int64 // records
 	listener   Listener
 	subscribed []string
 	outsider   bool
@@ -178,7 +179,8 @@ func (f *fakeSource) next() (Fetch, bool) {
 			record := log[next]
 			fetch.Records, size = append(fetch.Records, &record), size+feed.SizeOf(&record)
 		}
-		f.cursors[key], f.fetched = next, f.fetched+len(fetch.Records)
+		f.cursors[key] = next
+		f.fetched.Add(int64(len(fetch.Records)))
 		return fetch, true
 	}
 	return Fetch{}, false
@@ -210,10 +212,11 @@ type fakeStore struct {
 	dropsProgress bool
 	refuses       func(from, to int64) bool // to commit a transaction
 
-	mu                   sync.Mutex
-	tokens               map[Key]int64
-	failure              error
-	commits, gets, lists int
+	commits, gets, lists atomic.Int64
+
+	mu      sync.Mutex
+	tokens  map[Key]int64
+	failure error
 }
 
 func (s *fakeStore) fail(err error) {
@@ -222,11 +225,10 @@ func (s *fakeStore) fail(err error) {
 	s.failure = err
 }
 
-// count reads one of the store's counters.
-func (s *fakeStore) count(calls *int) int {
+func (s *fakeStore) token(key Key) int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return *calls
+	return s.tokens[key]
 }
 
 func (s *fakeStore) Claim(ctx context.Context, topic string, partition int32) (*offsetstore.Position, int64, error) {
@@ -241,7 +243,7 @@ func (s *fakeStore) Claim(ctx context.Context, topic string, partition int32) (*
 func (s *fakeStore) Commit(ctx context.Context, positions ...offsetstore.Position) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.commits++
+	s.commits.Add(1)
 	errs := []error{s.failure}
 	for i, p := range positions {
 		if s.dropsProgress {
@@ -258,16 +260,12 @@ func (s *fakeStore) Commit(ctx context.Context, positions ...offsetstore.Positio
 }
 
 func (s *fakeStore) Get(ctx context.Context, topic string, partition int32) (*offsetstore.Position, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.gets++
+	s.gets.Add(1)
 	return s.MemoryStore.Get(ctx, topic, partition)
 }
 
 func (s *fakeStore) List(ctx context.Context) ([]offsetstore.Position, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lists++
+	s.lists.Add(1)
 	return s.MemoryStore.List(ctx)
 }
 
@@ -414,7 +412,8 @@ func (w *world) stored(partition int32) int64 {
 	return *offset
 }
 
-// pass moves the clock on, and lets everything that is due happen.
+// pass moves the clock on, and lets everything that is due happen. That orders nothing before what
+// a later timer does, so a test reads the fakes under their locks for as long as the loop runs.
 func pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()

@@ -116,7 +116,7 @@ func TestBatchesDoNotMultiplyTheCallsOfAStoreThatIsDown(t *testing.T) {
 		w.store.fail(errDisk)
 		w.src.fill(0, 30_000, 1, 0)
 		pass(5 * time.Second)
-		assert.Less(w, w.store.count(&w.store.commits), 12)
+		assert.Less(w, w.store.commits.Load(), int64(12))
 		w.store.fail(nil)
 		w.stop()
 		assert.EqualValues(w, 30_000, w.stored(0))

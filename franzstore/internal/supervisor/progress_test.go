@@ -49,7 +49,7 @@ func TestStopsAndRebalancesRepeatNothingBehindABusyKey(t *testing.T) {
 		const total, keys = 20_000, 100
 		w.src.fill(0, total, keys, 0)
 		w.cfg.Workers, w.cfg.Group = 16, "billing"
-		for w.store.count(&w.store.commits) == 0 || w.stored(0) < total {
+		for w.store.commits.Load() == 0 || w.stored(0) < total {
 			w.start(func(ctx context.Context, r *kgo.Record) error {
 				return taking(time.Millisecond*time.Duration(1+max(0, 100-100*(r.Offset%keys))))(ctx, r)
 			})
@@ -129,7 +129,7 @@ func TestTheRecordsBehindAKeyThatIsDownAreReadASecondTime(t *testing.T) {
 				require.EqualValues(w, total, w.stored(0))
 				if len(want) <= total {
 					w.requireInOrder(keys)
-					assert.Less(w, w.src.fetched, 3*total)
+					assert.Less(w, w.src.fetched.Load(), int64(3*total))
 				}
 			})
 		})

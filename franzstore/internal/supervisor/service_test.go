@@ -138,7 +138,7 @@ func TestATopicThatMatchesLaterStartsAtItsBeginning(t *testing.T) {
 			w.src.fill(1, 10, 1, 0)
 			pass(10 * time.Second)
 			if group != "" {
-				require.Equal(w, []string{orders}, w.src.subscribed)
+				w.src.change(func() { assert.Equal(w, []string{orders}, w.src.subscribed) })
 				w.src.listener.Assigned(w.keys())
 				pass(0)
 			}

@@ -120,7 +120,7 @@ func TestWithABacklogAStableBatchCostsOneWrite(t *testing.T) {
 		w.cfg.StableBatches, w.cfg.BatchSize, w.cfg.StopAtEnd = true, 10, true
 		w.startBatches(whole(quick))
 		require.NoError(w, <-w.done)
-		require.Equal(w, 1+100+1, w.store.commits, "with the start and the last success")
+		require.EqualValues(w, 1+100+1, w.store.commits.Load(), "with the start and the last success")
 	})
 }
 
