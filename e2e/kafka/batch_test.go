@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -49,6 +50,35 @@ func TestBatchesAreFullWhileThereIsABacklog(t *testing.T) {
 		for p := range c.partitions {
 			assert.Equal(s, span(0, each), c.effects(r, p))
 		}
+	})
+}
+
+func TestAStableBatchComesAgainUnderItsNameWithAnotherBatchSize(t *testing.T) {
+	eachClient(t, func(s *scene) {
+		s.seed(1, 30)
+		s.useFileStore()
+		s.cfg.StableBatches, s.cfg.BatchSize, s.cfg.BatchWait, s.cfg.StopAtEnd = true, 10, time.Minute, true
+		read := func(failAt int64) (map[string][]int64, error) {
+			batches := map[string][]int64{}
+			err := s.startBatch(func(ctx context.Context, _ *run, r record) error {
+				name := s.client.batchID(ctx)
+				if batches[name] = append(batches[name], r.Offset); r.Offset == failAt {
+					return errHandler
+				}
+				return nil
+			}).wait()
+			return batches, err
+		}
+		before, err := read(19)
+		require.ErrorIs(s, err, errHandler)
+		require.ElementsMatch(s, [][]int64{span(0, 10), span(10, 20)}, slices.Collect(maps.Values(before)))
+
+		s.cfg.BatchSize = 5
+		after, err := read(-1)
+		require.NoError(s, err)
+		assert.ElementsMatch(s, [][]int64{span(10, 20), span(20, 25), span(25, 30)}, slices.Collect(maps.Values(after)))
+		maps.Copy(before, after)
+		assert.Len(s, before, 4, "only the batch that came twice has one name in both runs")
 	})
 }
 

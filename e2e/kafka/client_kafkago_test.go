@@ -27,6 +27,7 @@ import (
 func init() {
 	clients = append(clients, client{
 		name: "kafka-go", consume: kafkagoConsume, consumeBatch: kafkagoConsumeBatch, consumeTx: kafkagoConsumeTx, poll: kafkagoPoll,
+		batchID: kafkagostore.BatchID, groupOffsets: kafkagostore.GroupOffsets,
 		refusedLogin: kafkago.SASLAuthenticationFailed,
 		lacks: map[string]string{
 			cooperative: "its groups rebalance only eagerly", newProtocol: "it has no setting for that", staticMembers: "it has no setting for that",

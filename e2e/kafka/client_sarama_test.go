@@ -20,6 +20,7 @@ var metricsTicker = goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*m
 func init() {
 	clients = append(clients, client{
 		name: "sarama", consume: saramaConsume, consumeBatch: saramaConsumeBatch, consumeTx: saramaConsumeTx, poll: saramaPoll,
+		batchID: saramastore.BatchID, groupOffsets: saramastore.GroupOffsets,
 		refusedLogin: sarama.ErrSASLAuthenticationFailed,
 		lacks:        map[string]string{newProtocol: "it has no setting for that"},
 	})

@@ -88,6 +88,9 @@ type client struct {
 	// poll is the client's own loop, which saves nothing. It reads from the
 	// start until ctx ends.
 	poll func(ctx context.Context, cfg config, handle handler) error
+	// batchID and groupOffsets are the adapter's BatchID and GroupOffsets.
+	batchID      func(context.Context) string
+	groupOffsets func() offsetstore.Store
 	// refusedLogin is the client's own error for a wrong password.
 	refusedLogin error
 	// lacks gives the reason for each capability that the client does not have.
@@ -113,6 +116,7 @@ func (s *scene) need(capability string) {
 var clients = []client{
 	{
 		name: "franz-go", consume: franzConsume, consumeBatch: franzConsumeBatch, consumeTx: franzConsumeTx, poll: franzPoll,
+		batchID: franzstore.BatchID, groupOffsets: franzstore.GroupOffsets,
 		refusedLogin: kerr.SaslAuthenticationFailed,
 	},
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/e2e/internal/kafkatest"
-	"github.com/offsetstore/offsetstore/franzstore"
 	"github.com/offsetstore/offsetstore/internal/testenv"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
@@ -232,7 +231,7 @@ func (s *scene) startBatch(handle func(context.Context, *run, record) error) *ru
 
 func (s *scene) consumerStore() offsetstore.Store {
 	if s.inKafka {
-		return franzstore.GroupOffsets()
+		return s.client.groupOffsets()
 	}
 	if s.withPages {
 		return s.sql

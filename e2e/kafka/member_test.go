@@ -16,7 +16,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/offsetstore/offsetstore/franzstore"
 	"github.com/offsetstore/offsetstore/sqlstore"
 )
 
@@ -75,7 +74,7 @@ func memberProcess(args []string) error {
 	if m.Archive != "" {
 		cfg.StableBatches, cfg.BatchSize, cfg.InstanceID = true, 200+rand.IntN(400), fmt.Sprint("member-", m.Number)
 		return c.consumeBatch(ctx, store, cfg, func(ctx context.Context, batch []record) error {
-			if err := writeBatch(m.Archive, franzstore.BatchID(ctx), batch); err != nil {
+			if err := writeBatch(m.Archive, c.batchID(ctx), batch); err != nil {
 				return err
 			}
 			defer time.Sleep(20 * time.Millisecond) // so most kills come between a file and its commit
