@@ -286,7 +286,7 @@ func TestALockedHistoryTableHoldsUpNoCommit(t *testing.T) {
 	assert.Contains(t, on(t, dsn, "set", "orders", "0", "2").stderr, "lock timeout")
 }
 
-func TestTheReleasedVersionOpensAStoreThatHasAHistory(t *testing.T) {
+func TestTheReleasedVersionOpensAStoreThatHasAHistoryAndProgress(t *testing.T) {
 	testenv.Long(t)
 	old := filepath.Join(t.TempDir(), "released")
 	cmd := build(filepath.Join(released.Extract(t), "cmd", "offsetstore"), old)
@@ -303,5 +303,11 @@ func TestTheReleasedVersionOpensAStoreThatHasAHistory(t *testing.T) {
 		before("verify")
 		before("set", "orders", "1", "7")
 		assert.Equal(t, "orders,0,1\norders,1,7\n", before("export"))
+
+		on(t, spec, "skip", "--topic", "orders:1", "--offset", "9", "--execute")
+		require.Contains(t, on(t, spec, "export", "--format", "json").stdout, `"progress"`)
+		assert.Equal(t, "orders,0,1\norders,1,7\n", before("export"))
+		before("set", "orders", "1", "7")
+		assert.NotContains(t, on(t, spec, "export", "--format", "json").stdout, `"progress"`)
 	})
 }
