@@ -46,6 +46,8 @@ type Partition struct {
 	ended    error // why acks no longer count, from the phase ending on
 	failed   bool  // it has ended by itself, and not at its owner's call
 
+	hasReservedRoom bool // Room has promised the next step a place, which an ack or a gap could take away
+
 	token        int64
 	acked        value // what the store should hold; current brings its progress up to date
 	saved        value // what it held after the last good write

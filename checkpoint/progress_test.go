@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -256,6 +257,42 @@ func TestRoomCountsUnfinishedRecordsOnlyWhereTheStoreKeepsProgress(t *testing.T)
 			require.Equal(t, want, offset)
 			stored, _ := storedAt(t, s)
 			require.Zero(t, stored, "finding that out commits nothing")
+		})
+	}
+}
+
+// shrinking is a store that finds out that it has less room for progress, as Kafka's does.
+type shrinking struct {
+	offsetstore.Store
+	most atomic.Int64
+}
+
+func (s *shrinking) MaxProgress() int { return int(s.most.Load()) }
+
+// The engine tracks under the lock that its acks need, so a wait there would never end.
+func TestTrackNeverWaitsAfterRoomHasSaidSo(t *testing.T) {
+	const waiting = 1000
+	for name, meanwhile := range map[string]func(*shrinking, *checkpoint.Partition) error{
+		"a gap in the log":    func(_ *shrinking, p *checkpoint.Partition) error { return p.Advance(1 << 20) },
+		"the store took less": func(s *shrinking, _ *checkpoint.Partition) error { s.most.Store(200); return nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := &shrinking{Store: offsetstore.NewMemoryStore()}
+				s.most.Store(1000)
+				p := assign(t, open(t, s, checkpoint.Config{}), 0)
+				for i := range int64(waiting) {
+					track(t, p, 2*i)
+					track(t, p, 2*i+1).Ack()
+				}
+				require.Nil(t, p.Room())
+				require.NoError(t, meanwhile(s, p))
+				patience, cancel := context.WithTimeout(ctx, time.Minute)
+				defer cancel()
+				_, err := p.Track(patience, 1<<20)
+				require.NoError(t, err)
+				require.NotNil(t, p.Room(), "that was for one record")
+			})
 		})
 	}
 }

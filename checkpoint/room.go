@@ -13,8 +13,9 @@ import (
 	"github.com/offsetstore/offsetstore/internal/valid"
 )
 
-// Room returns nil if Track would not wait, and otherwise a channel that is closed when
-// that may have changed.
+// Room returns nil if the next Track will not wait, and otherwise a channel that is closed when
+// that may have changed. nil holds whatever happens until then, so a loop may track under a
+// lock that its acks need.
 //
 // There is room while fewer than MaxInFlight records are unfinished, and the progress is
 // sure to fit. On a store that keeps no progress, the count starts at the oldest
@@ -22,7 +23,7 @@ import (
 func (p *Partition) Room() <-chan struct{} {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.ended != nil || p.hasRoom() {
+	if p.hasReservedRoom = p.hasRoom(); p.hasReservedRoom || p.ended != nil {
 		return nil
 	}
 	p.noteFull()
@@ -38,6 +39,9 @@ func (p *Partition) KeepsProgress() bool {
 // The methods below need p.mu.
 
 func (p *Partition) hasRoom() bool {
+	if p.hasReservedRoom {
+		return true
+	}
 	w, most := &p.window, p.c.cfg.MaxInFlight
 	// A loop of one's own may track a long run before it acks any.
 	if w.len() == 0 || w.span() < most && (p.fits() || !p.log.subscribed && w.ackedTo <= p.acked.offset || p.c.keeps.isNo()) {

@@ -208,7 +208,7 @@ func (p *Partition) begin(ctx context.Context, op string, first, next int64) (Ti
 	}
 	ticket := Ticket{p: p}
 	ticket.seq, ticket.index = p.window.push(p.frontier, first, next)
-	p.frontier = next
+	p.frontier, p.hasReservedRoom = next, false
 	if !p.c.cfg.AtMostOnce {
 		p.mu.Unlock()
 		return ticket, nil
