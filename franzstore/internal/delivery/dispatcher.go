@@ -293,13 +293,13 @@ func (d *Dispatcher) finish(j *job, result error) {
 	}
 }
 
-// noticeEnd is also called before each job, so that none starts once Life has ended.
+// noticeEnd is also called before each job, so that none starts after a stop or a failure.
 func (d *Dispatcher) noticeEnd() {
-	if d.ended == Stopped || d.consumer.Life.Err() == nil {
-		return
+	end := d.ended
+	if d.consumer.Life.Err() != nil {
+		end = Aborted
 	}
-	end := Aborted
-	if d.consumer.Caller.Err() != nil {
+	if d.consumer.Caller.Err() != nil { // a handler may hear of that before Life does
 		end = Stopped
 	}
 	if end != d.ended {

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/franzstore/internal/delivery"
 )
 
 // skip marks a record of partition 0, as the command does.
@@ -133,6 +134,26 @@ func TestTheRecordsBehindAKeyThatIsDownAreReadASecondTime(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+// foreignContext is a context of another package's making. Its children end one by one, in no order.
+type foreignContext struct{ context.Context }
+
+func (foreignContext) Value(any) any { return nil }
+
+func TestNoRecordPassesOneThatAStopHasCutShort(t *testing.T) {
+	for _, workers := range []int{1, 8} {
+		for range 200 {
+			inWorld(t, 1, func(w *world) {
+				w.src.fill(0, 10, 1, 0)
+				w.cfg.Workers, w.cfg.Checkpoint.MaxInFlight = workers, 2
+				ctx, cancel := context.WithCancel(w.Context())
+				time.AfterFunc(time.Minute, cancel)
+				require.NoError(w, Run(foreignContext{ctx}, w.store, w.cfg, w.src, delivery.Handler{Record: w.noting(at(0, hanging, quick))}))
+				require.Empty(w, w.offsets(0))
+			})
+		}
 	}
 }
 
