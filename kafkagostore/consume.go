@@ -106,8 +106,9 @@ type Config struct {
 	DrainTimeout time.Duration
 
 	// Key chooses what keeps its order under Workers, in place of the record's key. nil from it
-	// means no order. It must be quick. Before you change it, void the stored progress with
-	// "offsetstore reset --to-current", since that knows offsets and not keys.
+	// means no order. It must be quick, and call neither the Monitor nor Control. Before you change
+	// it, void the stored progress with "offsetstore reset --to-current", since that knows offsets
+	// and not keys.
 	Key func(kafka.Message) []byte
 
 	// BatchBytes also ends a batch, before its keys, values and headers would exceed it. One

@@ -2,7 +2,7 @@
 // It knows nothing of brokers, the group or the store.
 //
 // A fixed set of workers takes jobs. A job is one record (records.go) or one batch
-// (batches.go), with its tries (attempt.go). A job that waits, for its key or for a
+// (batches.go), with its tries (attempt.go). A job that waits, for its key (lane.go) or for a
 // retry, is only an entry in a list. Behind a key that is down it may give up its record,
 // and get it from the log again (reread.go). One mutex guards all of that, and no handler runs
 // under it. A Stream is one partition's part, and rule.go says how it ends.
@@ -85,7 +85,7 @@ type Dispatcher struct {
 	runnable  queue[job]    // those whose key is free or whose retry is due
 	cramped   []*Stream     // those that wait for room to hold records
 	postponed []*Stream     // and those that wait for room to read records again
-	parked    []*job        // those that are paused
+	parked    []*job        // those that are paused, and have no lane to wait in
 	turns     uint64        // numbers the entries of both queues
 	failure   *failure
 
@@ -233,6 +233,9 @@ func (d *Dispatcher) nextJob() *job {
 }
 
 func (d *Dispatcher) start(j *job) *job {
+	if d.spanning != nil {
+		d.spanning.lookAgain() // this may be the worker that was woken to seal it
+	}
 	if j.state = running; !j.begun {
 		s := j.items[0].stream
 		j.begun, s.newest = true, max(s.newest, j.items[0].offset)

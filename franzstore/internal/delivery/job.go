@@ -139,7 +139,10 @@ func (j *job) mayStart() bool {
 		return !slices.ContainsFunc(j.streams, func(s *Stream) bool { return s.rule.starts != all })
 	}
 	switch s := j.items[0].stream; {
-	case s.handlers.Err() != nil || j.offset > s.ceiling || s.rule.starts == none || j.isShed && s.ended != 0:
+	case j.offset > s.ceiling || s.rule.starts == none:
+		return false
+	// A stop counts only once it has ended the stream, or the next record would take this one's key.
+	case s.ended != 0 && (s.handlers.Err() != nil || j.isShed):
 		return false
 	case s.rule.starts == passed:
 		return j.offset < min(s.newest, s.ceiling) && (!j.begun || s.rule.retries)

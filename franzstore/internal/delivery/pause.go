@@ -25,17 +25,34 @@ func (s *Stream) setPaused(paused bool) {
 	}
 	if paused {
 		s.leaveOpenBatch()
+		for j := s.first; j != nil; j = j.next {
+			if j.state == waiting && j.isStarved { // it has its key, and its record will not come
+				j.isStarved = false
+				s.d.yieldKey(j)
+			}
+		}
 		return
 	}
 	for _, j := range s.d.parked {
-		if j.state == waiting && !j.since.IsZero() {
-			j.since = time.Now() // the pause was no stall
-		}
+		j.restartClock()
 		s.d.enqueue(j)
+	}
+	for j := s.first; j != nil; j = j.next {
+		if j.hasKey && !j.ownsKey {
+			j.restartClock()
+			s.d.askForKey(j)
+		}
 	}
 	s.d.parked = nil
 	s.makeReady()
 	wait.Signal(s.changed)
+}
+
+// restartClock keeps a pause from counting as a stall.
+func (j *job) restartClock() {
+	if j.state == waiting && !j.since.IsZero() {
+		j.since = time.Now()
+	}
 }
 
 // leaveOpenBatch puts the stream's records back in the feed, so that the batch goes on without them.
@@ -58,6 +75,10 @@ func (s *Stream) leaveOpenBatch() {
 
 // park keeps a job until its pause is over. Of a batch, the streams that are not paused go on in one of their own.
 func (d *Dispatcher) park(j *job) {
+	if j.hasKey {
+		d.yieldKey(j)
+		return
+	}
 	var paused, others []*Stream
 	for _, s := range j.streams {
 		if s.isPaused.Load() {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"hash/maphash"
 	"io"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -13,13 +12,6 @@ import (
 	"github.com/offsetstore/offsetstore/franzstore/internal/feed"
 	"github.com/offsetstore/offsetstore/franzstore/internal/wait"
 )
-
-// lane is the jobs that wait behind the one that has their key.
-type lane struct {
-	queue[job]
-	movedAt time.Time // when the key last went to another job
-	shed    int       // of the key's jobs
-}
 
 // nextRecord is for several workers. It takes records from the feed until one can start,
 // and leaves the others in their lanes. So a slow record holds back its key alone.
@@ -69,10 +61,8 @@ func (s *Stream) endIfUnreadable(t feed.Taken) {
 }
 
 // mayAdmit reports whether there is room for another ticket, and for its record to wait.
+// Track must never wait, since no ack could come without d.mu.
 func (s *Stream) mayAdmit() bool {
-	if s.first == nil {
-		return true
-	}
 	if room := s.part.Room(); room != nil {
 		if s.room != room {
 			s.room = room
@@ -80,7 +70,7 @@ func (s *Stream) mayAdmit() bool {
 		}
 		return false
 	}
-	if s.reader.Allowance() > 0 || s.d.shed() && s.reader.Allowance() > 0 {
+	if s.first == nil || s.reader.Allowance() > 0 || s.d.shed() && s.reader.Allowance() > 0 {
 		return true
 	}
 	if !s.isCramped {
@@ -139,18 +129,10 @@ func (s *Stream) admit(j *job) bool {
 	} else {
 		s.last.next = j
 	}
-	if s.last = j; !j.hasKey {
-		return true
+	if s.last = j; j.hasKey {
+		s.d.takeKey(j)
 	}
-	behind, isTaken := s.d.lanes[j.key]
-	if j.ownsKey = !isTaken; isTaken {
-		if behind == nil {
-			behind = &lane{movedAt: time.Now()}
-		}
-		behind.push(j)
-	}
-	s.d.lanes[j.key] = behind
-	return j.ownsKey
+	return j.ownsKey || !j.hasKey
 }
 
 func (d *Dispatcher) finishRecord(j *job, result error) {
@@ -191,16 +173,4 @@ func (s *Stream) unlink(j *job) {
 		j.next.prev = j.prev
 	}
 	j.prev, j.next = nil, nil
-}
-
-// passKeyOn has the next job of a lane queue for a worker like any other, so that the keys get on evenly.
-func (d *Dispatcher) passKeyOn(key uint64) {
-	for behind := d.lanes[key]; behind != nil && behind.len() > 0; {
-		if j := behind.pop(); j.state == waiting {
-			j.ownsKey, behind.movedAt = true, time.Now()
-			d.enqueue(j)
-			return
-		}
-	}
-	delete(d.lanes, key)
 }

@@ -160,9 +160,8 @@ func (s *Stream) readAgain() *job {
 	if s.isBlocked, s.drained = false, nil; len(r.wanted) == 0 {
 		if s.planReread() {
 			s.reader.MoveTo(r.wanted[0].offset, offsetstore.Epoch{})
-		} else {
-			s.makeReady()
 		}
+		s.makeReady() // also to find an error of the reader's, after which nothing arrives
 		return nil
 	}
 	j := r.wanted[0]

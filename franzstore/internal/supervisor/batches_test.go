@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -138,6 +139,26 @@ func TestABacklogThatDoesNotComeDelaysOneBatch(t *testing.T) {
 		assert.Equal(w, []int{1, 1}, w.batchSizes())
 		w.stop()
 	})
+}
+
+func TestABatchThatIsDueTogetherWithARetryGetsAWorkerOfItsOwn(t *testing.T) {
+	for range 500 { // the two timers fire in any order
+		inWorld(t, 2, func(w *world) {
+			w.cfg.Workers, w.cfg.BatchWait, w.cfg.Retry = 4, time.Second, times(2, time.Second)
+			var tries atomic.Int64
+			w.src.add(0, "a")
+			w.startBatches(whole(at(0, func(ctx context.Context, r *kgo.Record) error {
+				if tries.Add(1) > 1 {
+					return hanging(ctx, r)
+				}
+				w.src.add(1, "b")
+				return errHandler
+			}, quick)))
+			pass(3 * time.Second)
+			w.stop()
+			require.Len(w, w.offsets(1), 1)
+		})
+	}
 }
 
 func TestARevokeGivesBackItsPartOfAHalfFilledBatch(t *testing.T) {

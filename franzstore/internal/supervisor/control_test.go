@@ -3,6 +3,9 @@ package supervisor
 import (
 	"context"
 	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -76,6 +79,75 @@ func TestAPauseHoldsBackOnlyItsPartitionAndIsHealthy(t *testing.T) {
 		w.stop()
 		assert.Equal(w, span(0, 1000), w.offsets(0))
 		assert.Empty(w, w.logged())
+	})
+}
+
+func TestAPauseKeepsNoKeyFromOtherPartitions(t *testing.T) {
+	const partitions, keys, wave = 3, 5, 40
+	for seed := range uint64(20) {
+		inWorld(t, partitions, func(w *world) {
+			rng := rand.New(rand.NewPCG(seed, 0))
+			w.cfg.Workers, w.cfg.Control, w.cfg.Checkpoint.AtMostOnce, w.cfg.Retry = 4, &Control{}, seed%2 == 1, times(2, 30*time.Millisecond)
+			var inUse [keys]sync.Mutex
+			var failed sync.Map
+			w.start(func(ctx context.Context, r *kgo.Record) error {
+				require.True(w, inUse[r.Offset%keys].TryLock(), "seed %d: a key is with two handlers", seed)
+				defer inUse[r.Offset%keys].Unlock()
+				if _, again := failed.LoadOrStore([2]int64{int64(r.Partition), r.Offset}, true); r.Offset%7 == 0 && !again {
+					return errHandler
+				}
+				return taking(10*time.Millisecond)(ctx, r)
+			})
+			var total int64
+			for range 10 {
+				for p := range int32(partitions) {
+					w.src.add(p, slices.Repeat([]string{"a", "b", "c", "d", "e"}, wave/keys)...)
+				}
+				total += wave
+				for range 5 {
+					pass(time.Duration(rng.IntN(50)) * time.Millisecond)
+					w.cfg.Control.SetPaused(rng.IntN(3) > 0, orders, []int32{rng.Int32N(partitions)})
+				}
+				running := rng.Int32N(partitions)
+				w.cfg.Control.SetPaused(false, orders, []int32{running})
+				pass(10 * time.Second)
+				require.Equal(w, span(0, total), w.offsets(running), "seed %d", seed)
+			}
+			w.cfg.Control.SetPaused(false, orders, nil)
+			pass(time.Minute)
+			w.stop()
+			for p := range int32(partitions) {
+				require.Equal(w, span(0, total), w.offsets(p), "seed %d", seed)
+			}
+			w.requireInOrder(keys)
+		})
+	}
+}
+
+func TestAPauseKeepsNoKeyWhoseRecordIsToBeReadAgain(t *testing.T) {
+	inWorld(t, 2, func(w *world) {
+		const total = 1000
+		var isDown atomic.Bool
+		isDown.Store(true)
+		w.src.fill(0, total, 1, 100<<10)
+		w.src.latency = time.Second
+		w.cfg.Workers, w.cfg.Control, w.cfg.Retry = 2, &Control{}, times(math.MaxInt, time.Second)
+		w.start(at(0, downWhile(&isDown, 1), quick))
+		pass(5 * time.Minute)
+		for isDown.Store(false); len(w.offsets(0)) == 0; {
+			pass(time.Millisecond)
+		}
+		w.cfg.Control.SetPaused(true, orders, []int32{0})
+		require.Less(w, len(w.offsets(0)), total)
+		w.src.add(1, "0/0")
+		pass(5 * time.Minute)
+		require.Len(w, w.offsets(1), 1)
+
+		w.cfg.Control.SetPaused(false, orders, nil)
+		pass(10 * time.Minute)
+		w.stop()
+		require.Equal(w, span(0, total), w.offsets(0))
+		w.requireInOrder(1)
 	})
 }
 

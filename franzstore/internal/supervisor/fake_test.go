@@ -73,6 +73,16 @@ func (f *fakeSource) fill(partition int32, n, keys, size int) {
 	})
 }
 
+// add appends a record for each key.
+func (f *fakeSource) add(partition int32, keys ...string) {
+	f.change(func() {
+		for _, key := range keys {
+			offset := int64(len(f.logs[partition]))
+			f.logs[partition] = append(f.logs[partition], kgo.Record{Topic: orders, Partition: partition, Offset: offset, Key: []byte(key)})
+		}
+	})
+}
+
 func (f *fakeSource) Topics(context.Context, []string) (map[string]Topic, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -137,6 +137,40 @@ func TestTheRecordsBehindAKeyThatIsDownAreReadASecondTime(t *testing.T) {
 	}
 }
 
+// failingSource ends partition 0's next fetch with an error, once that is due.
+type failingSource struct {
+	*fakeSource
+	isDue atomic.Bool
+}
+
+func (f *failingSource) Poll(ctx context.Context) []Fetch {
+	fetches := f.fakeSource.Poll(ctx)
+	if len(fetches) > 0 && f.isDue.Swap(false) {
+		fetches = append(fetches, Fetch{Key: keyOf(0), Err: errDisk})
+	}
+	return fetches
+}
+
+func TestAFetchThatFailsBeforeASecondReadingIsTriedAgain(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		const behindOneKey, later = 1000, 2000
+		var isDown atomic.Bool
+		isDown.Store(true)
+		src := &failingSource{fakeSource: w.src}
+		w.src.fill(0, behindOneKey, 1, 100<<10)
+		w.fetcher, w.cfg.Workers, w.cfg.Retry = src, 2, times(math.MaxInt, time.Second)
+		w.start(at(0, downWhile(&isDown, 1), taking(10*time.Millisecond)))
+		pass(10 * time.Second)
+		isDown.Store(false)
+		src.isDue.Store(true)
+		w.src.fill(0, later, math.MaxInt, 0)
+		pass(2 * time.Minute)
+		w.stop()
+		assert.EqualValues(w, behindOneKey+later, w.stored(0))
+		assert.Equal(w, behindOneKey+later, len(w.offsets(0)))
+	})
+}
+
 // foreignContext is a context of another package's making. Its children end one by one, in no order.
 type foreignContext struct{ context.Context }
 
@@ -154,6 +188,28 @@ func TestNoRecordPassesOneThatAStopHasCutShort(t *testing.T) {
 				require.Empty(w, w.offsets(0))
 			})
 		}
+	}
+}
+
+func TestAStopWhileAWorkerLooksForAJobKeepsEachKeysOrder(t *testing.T) {
+	const between = 256 // as many as a worker takes from the feed before it looks at the jobs that wait
+	for _, maxInFlight := range []int{0, between + 1} {
+		inWorld(t, 2, func(w *world) {
+			w.cfg.Workers, w.cfg.Checkpoint.MaxInFlight = 2, maxInFlight
+			w.cfg.Key = func(r *kgo.Record) []byte {
+				if r.Offset == between/2 {
+					w.cancel()
+				}
+				return r.Key
+			}
+			w.src.add(0, "a", "a")
+			w.start(at(0, taking(time.Minute), at(2+between, quick, hanging)))
+			w.src.add(1, "b")
+			pass(time.Second)
+			w.src.add(0, append(slices.Repeat([]string{"b"}, between), "a")...)
+			require.NoError(w, <-w.done)
+			require.Equal(w, []int64{0}, w.offsets(0))
+		})
 	}
 }
 
