@@ -274,8 +274,8 @@ func (c *Checkpointer) CommitAsync(done func(error)) {
 }
 
 // Revoke ends the partitions, calls OnRevoked, and commits what was acked, in one batch. If that
-// fails it tries again until ctx ends: for 30 s if ctx has no deadline, and for 5 s
-// if it is already cancelled and there is no hook to wait for. It lets the partitions go in any case, and does not
+// fails it tries again until ctx ends: for 30 s if ctx has no deadline, and then for 5 s
+// past its cancellation if there is no hook to wait for. It lets the partitions go in any case, and does not
 // wait for tickets. The error names each one that had ended by itself.
 func (c *Checkpointer) Revoke(ctx context.Context, parts ...*Partition) error {
 	for _, p := range parts {
@@ -305,11 +305,11 @@ func (c *Checkpointer) insist(ctx context.Context, parts []*Partition) (failure 
 }
 
 // Close ends every partition and commits what was acked. It does not wait for
-// tickets, as Drain does, and leaves the store open. If ctx is already cancelled it still tries
+// tickets, as Drain does, and leaves the store open. Once ctx is cancelled it still tries
 // the commit, for 5 s, or with hooks 30 s. A second Close does nothing.
 func (c *Checkpointer) Close(ctx context.Context) error {
 	c.mu.Lock()
-	again, all, failed, told, broken := c.closing, maps.Clone(c.parts), maps.Clone(c.failed), maps.Clone(c.told), c.broken
+	again, all, told, broken := c.closing, maps.Clone(c.parts), maps.Clone(c.told), c.broken
 	c.closing = true
 	c.mu.Unlock()
 	if again {
@@ -321,7 +321,9 @@ func (c *Checkpointer) Close(ctx context.Context) error {
 	defer c.closePages()
 
 	maps.DeleteFunc(all, func(_ core.Key, p *Partition) bool { return p.isReleased() })
-	maps.Copy(all, failed)
+	c.mu.Lock() // only now, since a fence releases a partition at any time
+	maps.Copy(all, c.failed)
+	c.mu.Unlock()
 	parts := slices.Collect(maps.Values(all))
 	for _, p := range parts {
 		p.end(errEndedByClose)
@@ -361,13 +363,26 @@ func (c *Checkpointer) closePages() {
 
 var errEndedByClose = fmt.Errorf("%w: %w", ErrRevoked, errClosed)
 
-// forLastCommit lets a shutdown that was started by cancelling ctx still commit.
+// forLastCommit lets a shutdown still commit, whether ctx is cancelled before it or during it.
 func (c *Checkpointer) forLastCommit(ctx context.Context) (context.Context, context.CancelFunc) {
-	switch {
-	case ctx.Err() == nil:
-		return context.WithTimeout(ctx, storeTimeout)
-	case c.cfg.OnRevoked != nil || c.cfg.BeforeCommit != nil: // a sink may need long to flush
-		return context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
+	grace, limit := lastChance, storeTimeout
+	if c.cfg.OnRevoked != nil || c.cfg.BeforeCommit != nil { // a sink may need long to flush
+		grace = storeTimeout
 	}
-	return context.WithTimeout(context.WithoutCancel(ctx), lastChance)
+	if deadline, has := ctx.Deadline(); ctx.Err() != nil {
+		limit = grace
+	} else if has {
+		limit = min(limit, time.Until(deadline))
+	}
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	if limit <= grace {
+		return last, cancel
+	}
+	last, giveUp := context.WithCancelCause(last)
+	unwatch := context.AfterFunc(ctx, func() {
+		if core.Sleep(last, grace) {
+			giveUp(context.DeadlineExceeded) // so that it does not pass for a plain stop
+		}
+	})
+	return last, func() { unwatch(); cancel() }
 }

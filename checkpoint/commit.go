@@ -47,9 +47,9 @@ func withEnded(err error, ended []*Partition) error {
 	return core.Join(errs)
 }
 
-// write returns the partitions that can never be written, and the error that another try
-// may cure.
-func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*Partition, _ error) {
+// write returns the partitions that can never be written, and the store's error. One that the
+// store refuses by name does not hold back the others.
+func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*Partition, refusal error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	todo := make([]pending, len(parts))
@@ -71,7 +71,7 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*
 			return n.p.phase >= released
 		})
 		if len(todo) == 0 {
-			return ended, nil
+			return ended, refusal
 		}
 		if ctx.Err() != nil {
 			if signal(c.again); len(c.flushTurn) > 0 {
@@ -95,7 +95,11 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*
 		case errors.Is(w.err, offsetstore.ErrFenced):
 			size = 1 // the store did not say which, so find out
 		default:
-			return ended, w.err
+			refused, before := namedBy(w.err, IsPermanent), len(todo)
+			if todo = slices.DeleteFunc(todo, func(n pending) bool { return refused[n.p.key] != nil }); len(todo) == before {
+				return ended, w.err
+			}
+			refusal = core.Join([]error{refusal, w.err})
 		}
 	}
 }
@@ -169,10 +173,10 @@ func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share boo
 	return <-self.taken // from here, or from a flush that came just before
 }
 
-// durable reports whether the version, or a later one, is stored. It needs p.mu.
+// durable reports whether the version, or a later one, is stored, or left to the next Transact. It needs p.mu.
 func (n pending) durable() bool {
 	p := n.p
-	if p.writing == nil && p.known && p.saved == p.current() {
+	if p.writing == nil && (p.acked.offset < p.inDoubtTo || p.known && p.saved == p.current()) {
 		p.savedVersion = p.version
 		p.unlist()
 	}

@@ -220,3 +220,32 @@ func TestStatsCountAHungWriteOnce(t *testing.T) {
 		require.EqualValues(t, 1, stored(t, s))
 	})
 }
+
+func TestAPartitionThatTheStoreRefusesHoldsBackNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := damagedFrom5{offsetstore.NewMemoryStore()}
+		c := open(t, s, checkpoint.Config{})
+		damaged, sound := assign(t, c, 0), assign(t, c, 1)
+		require.NoError(t, damaged.Mark(5, ""))
+		require.NoError(t, sound.Mark(10, ""))
+		pass(10 * time.Second)
+		require.ErrorIs(t, damaged.Err(), offsetstore.ErrCorrupt)
+		require.EqualValues(t, 10, position(t, s, 1).Offset)
+
+		require.NoError(t, sound.Mark(20, ""))
+		require.ErrorIs(t, c.Close(ctx), offsetstore.ErrCorrupt)
+		require.EqualValues(t, 20, position(t, s, 1).Offset)
+	})
+}
+
+// damagedFrom5 refuses every batch that takes partition 0 to offset 5.
+type damagedFrom5 struct{ *offsetstore.MemoryStore }
+
+func (s damagedFrom5) Commit(ctx context.Context, positions ...offsetstore.Position) error {
+	for _, p := range positions {
+		if p.Partition == 0 && p.Offset >= 5 {
+			return &offsetstore.Error{Op: "save", Topic: p.Topic, Err: offsetstore.ErrCorrupt}
+		}
+	}
+	return s.MemoryStore.Commit(ctx, positions...)
+}

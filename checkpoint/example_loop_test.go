@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"sync"
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
@@ -41,6 +42,8 @@ func consume(ctx context.Context, store offsetstore.Store, bounds checkpoint.Bou
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	defer func() { err = errors.Join(cmp.Or(context.Cause(ctx), err), cp.Close(ctx)) }() // the last commit
+	var running sync.WaitGroup
+	defer running.Wait()
 
 	part, err := cp.Assign(ctx, "orders", 0, bounds)
 	if err != nil {
@@ -54,13 +57,13 @@ func consume(ctx context.Context, store offsetstore.Store, bounds checkpoint.Bou
 		if err != nil {
 			return err
 		}
-		go func() {
+		running.Go(func() {
 			if err := handle(record); err != nil {
 				fail(err) // a record that is never acked holds the position back for good
 				return
 			}
 			ticket.Ack()
-		}()
+		})
 	}
 	return cp.Drain(ctx) // waits for the tickets
 }

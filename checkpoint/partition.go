@@ -61,7 +61,8 @@ type Partition struct {
 	writing      chan struct{} // closed when the write in flight returns
 	overdue      bool          // that write has hung
 	listed       bool          // in c.dirty
-	transacted   bool          // Transact has written it
+	transacted   bool          // Transact may have written it
+	inDoubtTo    int64         // where a failed Transact may have left the store; only a seek may write below it
 
 	log  logView
 	held held // for the history

@@ -65,6 +65,7 @@ func (p *Partition) jumpTo(offset int64) error {
 	p.dropTickets()
 	p.dropProgress()
 	p.acked.offset, p.frontier, p.redo, p.epochs = offset, offset, 0, nil
+	p.known, p.inDoubtTo = p.known && p.inDoubtTo == 0, 0
 	p.log.vouched, p.log.jump, p.log.markers.hiddenTo = p.position(p.current()), nil, 0
 	p.changed()
 	p.chosen = p.version

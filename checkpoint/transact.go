@@ -20,6 +20,9 @@ import (
 // It returns write's error as it is. The position then stays, so that the records
 // can be tried again; [offsetstore.ErrFenced] also ends the partition. It does not
 // go with tickets, AtMostOnce or BeforeCommit.
+//
+// A write that failed may have landed. So until one succeeds, no commit stores a position
+// below next: what Advance and SetMetadata change there goes with the next Transact.
 func (p *Partition) Transact(ctx context.Context, next int64, write func(from int64, to offsetstore.Position) error) error {
 	return p.c.TransactAll(ctx, map[*Partition]int64{p: next}, func(moves []offsetstore.Move) error { return write(moves[0].From, moves[0].To) })
 }
@@ -30,7 +33,7 @@ func (c *Checkpointer) TransactAll(ctx context.Context, next map[*Partition]int6
 	parts := slices.SortedFunc(maps.Keys(next), func(a, b *Partition) int { return a.key.Compare(b.key) })
 	for _, p := range parts {
 		p.mu.Lock()
-		if p.ended == nil && p.checkTransact(next[p]) == nil {
+		if p.ended == nil && next[p] >= p.frontier {
 			p.noteJump(next[p] - 1)
 		}
 		p.mu.Unlock()
@@ -68,7 +71,7 @@ func (t *transaction) add(p *Partition, next int64) error {
 		return err
 	}
 	t.parts, t.seeks = append(t.parts, p), append(t.seeks, p.seeks)
-	t.moves = append(t.moves, offsetstore.Move{From: p.acked.offset, To: p.moved(max(next, p.acked.offset))})
+	t.moves = append(t.moves, offsetstore.Move{From: p.saved.offset, To: p.moved(max(next, p.acked.offset))})
 	p.writing, p.transacting, p.oldestSince = t.landed, true, p.c.clock.Load()
 	return nil
 }
@@ -92,18 +95,22 @@ func (t *transaction) settle(err error) {
 	for i, p := range t.parts {
 		to := t.moves[i].To
 		p.mu.Lock()
-		written[i], p.writing, p.transacting = to, nil, false
+		written[i], p.writing, p.transacting, p.transacted = to, nil, false, true
 		switch {
 		case allFenced || fenced[p.key] != nil:
 			p.failWith(abandoned, offsetstore.ErrFenced)
 		case err == nil:
-			p.transacted = true
 			p.noteSaved(to, time.Now())
+			p.inDoubtTo = 0
 			p.handled++
 			if p.seeks == t.seeks[i] {
 				p.acked.offset, p.frontier = max(p.acked.offset, to.Offset), max(p.frontier, to.Offset)
 				p.ahead.isStale = true
 			}
+		case p.seeks == t.seeks[i]:
+			p.inDoubtTo = max(p.inDoubtTo, to.Offset)
+		default:
+			p.known = false // so that the seek is written
 		}
 		if p.phase >= released {
 			c.forget(p)
