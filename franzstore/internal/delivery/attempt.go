@@ -116,7 +116,10 @@ func (j *job) attempt() error {
 		if err := j.beginStable(items); err != nil {
 			return err
 		}
-		err := j.try(items)
+		err := j.lastError // of a record whose OnFailure has waited out a pause
+		if err == nil || j.mayRepeat() {
+			err = j.try(items)
+		}
 		if err != nil && (len(items) == 1 || len(items) == len(j.items)) {
 			err = j.askRetry(err)
 		}
@@ -138,6 +141,9 @@ func (j *job) attempt() error {
 	}
 	return nil
 }
+
+// mayRepeat reports whether a lone record that has failed may go to the handler again.
+func (j *job) mayRepeat() bool { return j.d.cfg.Retry != nil || !j.d.consumer.AtMostOnce }
 
 // try calls the handler and, if that returns nil, moves a batch's positions.
 func (j *job) try(items []item) (err error) {
@@ -221,7 +227,7 @@ func (j *job) giveUp(lone []item, cause error) error {
 	}
 	if isPoison := cfg.Retry != nil && j.tries == 1; !isPoison && !j.isStopping(cause) {
 		// The sink may be back after a wait.
-		if j.d.brake.wait(j.trying, cause) && !j.isStopping(cause) && !j.isPaused() && (cfg.Retry != nil || !j.d.consumer.AtMostOnce) {
+		if j.d.brake.wait(j.trying, cause) && !j.isStopping(cause) && !j.isPaused() && j.mayRepeat() {
 			cause = j.try(lone)
 		}
 	}

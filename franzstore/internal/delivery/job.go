@@ -47,6 +47,7 @@ type job struct {
 	key        uint64
 	hasKey     bool // its key is one of d.lanes
 	ownsKey    bool
+	isAside    bool // in its lane
 	keyFailure error
 	isShed     bool  // its record is only in the log
 	isStarved  bool  // it lacks nothing else

@@ -13,9 +13,10 @@ import (
 // lane is the jobs that wait for a key.
 type lane struct {
 	queue[job]
+	aside   []*job    // those that were paused when their turn came
 	isFree  bool      // no job has the key, since all that wait are paused
 	movedAt time.Time // when the key last went to another job
-	shed    int       // of the key's jobs
+	shed    int       // of the key's jobs, apart from those aside
 }
 
 // takeKey gives a new job its key, or puts it in the lane.
@@ -41,18 +42,37 @@ func (d *Dispatcher) laneOf(key uint64) *lane {
 
 // passKeyOn has the next job of a lane queue for a worker like any other, so that the keys get on evenly.
 func (d *Dispatcher) passKeyOn(key uint64) {
-	for behind := d.lanes[key]; behind != nil && behind.len() > 0; {
-		next := slices.IndexFunc(behind.all(), func(j *job) bool { return j.state != waiting || !j.isPaused() })
-		if behind.isFree = next < 0; behind.isFree {
-			return
-		}
-		if j := behind.popAt(next); j.state == waiting {
-			j.ownsKey, behind.movedAt = true, time.Now()
+	behind := d.lanes[key]
+	for behind != nil && behind.len() > 0 {
+		switch j := behind.pop(); {
+		case j.state != waiting:
+		case j.isPaused():
+			j.setAside(true)
+			behind.aside = append(behind.aside, j)
+		default:
+			j.ownsKey, behind.isFree, behind.movedAt = true, false, time.Now()
 			d.enqueue(j)
 			return
 		}
 	}
-	delete(d.lanes, key)
+	if behind != nil && len(behind.aside) > 0 {
+		behind.isFree = true
+	} else {
+		delete(d.lanes, key)
+	}
+}
+
+func (j *job) setAside(aside bool) {
+	j.countShed(-1)
+	j.isAside = aside
+	j.countShed(1)
+}
+
+// countShed keeps lane.shed.
+func (j *job) countShed(n int) {
+	if j.isShed && !j.isAside {
+		j.d.lanes[j.key].shed += n
+	}
 }
 
 // yieldKey puts a paused job back at the head of its lane.
@@ -62,9 +82,21 @@ func (d *Dispatcher) yieldKey(j *job) {
 	d.passKeyOn(j.key)
 }
 
-// askForKey is for a job in a lane whose pause is over.
+// askForKey is for a job in a lane whose pause is over. All such return to the lane's head, in their order.
 func (d *Dispatcher) askForKey(j *job) {
-	if d.lanes[j.key].isFree {
+	if !j.isAside {
+		return
+	}
+	behind := d.lanes[j.key]
+	var back []*job
+	behind.aside = slices.DeleteFunc(behind.aside, func(other *job) bool {
+		if !other.isPaused() {
+			other.setAside(false)
+			back = append(back, other)
+		}
+		return !other.isAside
+	})
+	if behind.pushFront(back...); behind.isFree {
 		d.passKeyOn(j.key)
 	}
 }

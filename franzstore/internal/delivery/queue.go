@@ -23,15 +23,6 @@ func (q *queue[T]) pop() *T {
 	return item
 }
 
-func (q *queue[T]) pushFront(item *T) { q.items = slices.Insert(q.items, q.head, item) }
-
-// popAt removes the item at an index of all.
-func (q *queue[T]) popAt(i int) *T {
-	all := q.all()
-	item := all[i]
-	copy(all[1:], all[:i])
-	q.pop()
-	return item
-}
+func (q *queue[T]) pushFront(items ...*T) { q.items = slices.Insert(q.items, q.head, items...) }
 
 func (q *queue[T]) all() []*T { return q.items[q.head:] }

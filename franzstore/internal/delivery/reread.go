@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -70,15 +71,13 @@ func (j *job) shed() {
 	it := &j.items[0]
 	j.isShed, j.epoch, j.shedSize = true, it.record.LeaderEpoch, feed.SizeOf(it.record)
 	it.record, j.held = nil, 1
-	j.d.lanes[j.key].shed++
+	j.countShed(1)
 	j.resize(perWaitingRecord)
 }
 
 func (j *job) unshed() {
-	if j.isShed {
-		j.isShed = false
-		j.d.lanes[j.key].shed--
-	}
+	j.countShed(-1)
+	j.isShed = false
 }
 
 func (j *job) resize(size int) {
@@ -113,7 +112,7 @@ func (d *Dispatcher) shed() bool {
 	}
 	for _, behind := range down {
 		left := feed.StuckRoom / len(down)
-		for _, j := range behind.all() {
+		for _, j := range slices.Concat(behind.all(), behind.aside) {
 			if it := j.items[0]; j.state == waiting && it.record != nil {
 				if left -= it.size; left < 0 {
 					j.shed()

@@ -32,6 +32,7 @@ type Mirror struct {
 
 	mu      sync.Mutex
 	entries map[source.Key]entry
+	givenUp map[source.Key]bool
 }
 
 type entry struct {
@@ -41,7 +42,18 @@ type entry struct {
 
 // New takes the way to commit to Kafka. A failure of that is only logged.
 func New(commit func(context.Context, []offsetstore.Position) error, log *alarm.Log) *Mirror {
-	return &Mirror{commit: commit, log: log, sending: make(chan struct{}, 1), entries: map[source.Key]entry{}}
+	return &Mirror{commit: commit, log: log, sending: make(chan struct{}, 1), entries: map[source.Key]entry{}, givenUp: map[source.Key]bool{}}
+}
+
+// Start takes the stored position of a partition that is ours, or ours again.
+func (m *Mirror) Start(p offsetstore.Position) {
+	if m == nil {
+		return
+	}
+	m.mu.Lock()
+	delete(m.givenUp, source.KeyOf(p))
+	m.mu.Unlock()
+	m.Update(p)
 }
 
 // Update takes positions that are stored.
@@ -52,11 +64,26 @@ func (m *Mirror) Update(positions ...offsetstore.Position) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, p := range positions {
-		m.entries[source.KeyOf(p)] = entry{Position: offsetstore.Position{Topic: p.Topic, Partition: p.Partition, Offset: p.Offset, Epoch: p.Epoch}}
+		if key := source.KeyOf(p); !m.givenUp[key] {
+			m.entries[key] = entry{Position: offsetstore.Position{Topic: p.Topic, Partition: p.Partition, Offset: p.Offset, Epoch: p.Epoch}}
+		}
 	}
 }
 
-// Forget drops the partitions that are gone, or no longer ours.
+// GiveUp drops partitions that are no longer ours, and the news of their last writes, which may come later.
+func (m *Mirror) GiveUp(keys []source.Key) {
+	if m == nil {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, key := range keys {
+		delete(m.entries, key)
+		m.givenUp[key] = true
+	}
+}
+
+// Forget drops the partitions that are gone.
 func (m *Mirror) Forget(isGone func(source.Key) bool) {
 	if m == nil {
 		return

@@ -186,7 +186,7 @@ func (p *partition) serveSeek(r *run) (moved bool) {
 		p.c.ends.reopen(p.Key)
 	}
 	err := r.part.Seek(p.ctx, request.offset)
-	if err != nil && r.part.Next() == request.offset {
+	if err != nil && r.part.Next() == request.offset && !errors.Is(err, offsetstore.ErrFenced) {
 		request.result <- fmt.Errorf("%w: %w", errMayYetMove, err)
 	} else {
 		request.result <- err

@@ -151,6 +151,46 @@ func TestAPauseKeepsNoKeyWhoseRecordIsToBeReadAgain(t *testing.T) {
 	})
 }
 
+func TestAPausedBacklogMakesNoOtherPartitionReadItsRecordsTwice(t *testing.T) {
+	inWorld(t, 2, func(w *world) {
+		w.src.fill(0, 1000, 1, 100<<10)
+		w.src.latency = 100 * time.Millisecond
+		w.cfg.Workers, w.cfg.Control, w.cfg.Retry = 4, &Control{}, times(math.MaxInt, time.Second)
+		w.start(at(0, failing, taking(time.Millisecond)))
+		pass(time.Minute)
+		w.cfg.Control.SetPaused(true, orders, []int32{0})
+		pass(time.Minute)
+
+		before := w.src.fetched.Load()
+		w.src.add(1, slices.Repeat([]string{"0/0"}, 10)...)
+		pass(time.Minute)
+		require.Equal(w, span(0, 10), w.offsets(1))
+		require.EqualValues(w, 10, w.src.fetched.Load()-before)
+		w.stop()
+	})
+}
+
+func TestAPauseRepeatsNoHandlerUnderAtMostOnce(t *testing.T) {
+	eachWorkerCount(t, 1, func(w *world) {
+		w.src.add(0, "k")
+		w.cfg.Control, w.cfg.Checkpoint.AtMostOnce = &Control{}, true
+		dead := w.collectDead()
+		var calls atomic.Int64
+		w.start(func(context.Context, *kgo.Record) error {
+			calls.Add(1)
+			w.cfg.Control.SetPaused(true, orders, nil)
+			return errHandler
+		})
+		pass(time.Minute)
+		require.Empty(w, *dead)
+		w.cfg.Control.SetPaused(false, orders, nil)
+		pass(time.Minute)
+		w.stop()
+		require.EqualValues(w, 1, calls.Load())
+		require.Len(w, *dead, 1)
+	})
+}
+
 func TestAPauseHoldsRetriesAndABatchThatIsFilling(t *testing.T) {
 	eachWay(t, func(w *world, start func(handler)) {
 		w.src.fill(0, 3, 1, 0)
@@ -292,6 +332,9 @@ func TestAPauseStopsABatchFromBeingHalvedOrSetAside(t *testing.T) {
 	eachWay(t, func(w *world, start func(handler)) {
 		w.src.fill(0, 10, 1, 0)
 		w.cfg.OnFailure = func(context.Context, *kgo.Record, error) error { w.Error("a record was set aside"); return nil }
+		if w.cfg.Checkpoint.AtMostOnce {
+			w.cfg.Retry = times(1, 0) // or no record is tried again
+		}
 		var calls atomic.Int64
 		start(func(context.Context, *kgo.Record) error {
 			if calls.Add(1) > 1 {

@@ -89,7 +89,7 @@ func (m *member) giveUp(keys []source.Key, end delivery.End) {
 	if m.c.roster.drop(keys, end); end == delivery.Revoked {
 		m.c.mirror.Flush()
 	}
-	m.c.mirror.Forget(func(key source.Key) bool { return m.c.roster.get(key) == nil })
+	m.c.mirror.GiveUp(keys)
 	if _, cause := m.outside.Get(); cause == nil && len(m.c.roster.all()) == 0 {
 		m.outside.Set(alarm.ErrWaiting)
 	}

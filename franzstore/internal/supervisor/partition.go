@@ -122,7 +122,7 @@ func (p *partition) begin(part *checkpoint.Partition, last *end) *run {
 	if bounds.TopicID == "" { // otherwise the position's counts, since the bounds may be newer than its check
 		start.TopicID = ""
 	}
-	c.mirror.Update(start)
+	c.mirror.Start(start)
 	r := &run{
 		part: part, began: time.Now(), from: start.Offset, topicID: start.TopicID, limit: last.within(bounds),
 		backlogEnd: bounds.End - bounds.Unstable, mustMove: p.refusedAt != nil && *p.refusedAt == start.Offset,
