@@ -140,7 +140,7 @@ func TestTheNewProtocolRecoversFromAFenceAndMirrors(t *testing.T) {
 		r := m.start(s, nil)
 		r.untilMirrored(20)
 		generation := r.untilSettled(1, 1)
-		require.Equal(s, "consumer", s.broker.Group(s.group).Protocol)
+		require.Equal(s, s.broker.HasNewProtocol(), s.broker.Group(s.group).Protocol == "consumer")
 
 		require.NoError(s, s.sql.Save(s.topic, 0, 5))
 		r.untilStored(20)

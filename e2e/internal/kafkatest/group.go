@@ -53,6 +53,20 @@ func (b *Broker) Group(name string) (group Group) {
 	return group
 }
 
+// HasNewProtocol reports whether the broker serves KIP-848 as Kafka 4 does. With an older
+// one, franz-go falls back to the classic protocol.
+func (b *Broker) HasNewProtocol() (has bool) {
+	b.Admin(func(admin *kadm.Client) error {
+		brokers, err := admin.ApiVersions(b.t.Context())
+		for _, broker := range brokers {
+			version, _ := broker.KeyMaxVersion(kmsg.ConsumerGroupHeartbeat.Int16())
+			has, err = version >= 1, errors.Join(err, broker.Err)
+		}
+		return err
+	})
+	return has
+}
+
 // Settled reports whether a group has finished sharing so many partitions among
 // so many members, and gives its generation.
 func (b *Broker) Settled(name string, members, partitions int) (generation int32, settled bool) {
