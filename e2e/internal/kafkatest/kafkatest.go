@@ -195,12 +195,17 @@ func (b *Broker) AwaitCompaction(topic string, left int) {
 // compacted at once.
 var Compacted = []string{"cleanup.policy", "compact", "segment.ms", "1", "min.cleanable.dirty.ratio", "0"}
 
-// Admin runs a job that must succeed.
+// Admin runs a job that must succeed, once a new broker has its group coordinator.
 func (b *Broker) Admin(job func(*kadm.Client) error) {
 	b.t.Helper()
 	client := b.Client()
 	defer client.Close()
-	require.NoError(b.t, job(kadm.NewClient(client)))
+	var err error
+	b.await("the group has a coordinator", func() bool {
+		err = job(kadm.NewClient(client))
+		return !errors.Is(err, kerr.CoordinatorNotAvailable) && !errors.Is(err, kerr.CoordinatorLoadInProgress) && !errors.Is(err, kerr.NotCoordinator)
+	})
+	require.NoError(b.t, err)
 }
 
 // Client returns a client that the caller closes. Each job takes a new one, since
