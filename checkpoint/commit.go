@@ -62,13 +62,17 @@ func (c *Checkpointer) write(ctx context.Context, parts []*Partition) (ended []*
 		todo = slices.DeleteFunc(todo, func(n pending) bool {
 			n.p.mu.Lock()
 			defer n.p.mu.Unlock()
-			if n.durable() {
-				return true
+			switch p := n.p; {
+			case n.durable():
+			case p.phase == abandoned:
+				ended = append(ended, p)
+			case p.phase >= released:
+			case !p.isInDoubt():
+				return false
+			case !p.failed: // otherwise its end says more
+				refusal = core.Join([]error{refusal, p.errInDoubt()})
 			}
-			if n.p.phase == abandoned {
-				ended = append(ended, n.p)
-			}
-			return n.p.phase >= released
+			return true
 		})
 		if len(todo) == 0 {
 			return ended, refusal
@@ -173,10 +177,10 @@ func (c *Checkpointer) queueWrite(ctx context.Context, todo []pending, share boo
 	return <-self.taken // from here, or from a flush that came just before
 }
 
-// durable reports whether the version, or a later one, is stored, or left to the next Transact. It needs p.mu.
+// durable reports whether the version, or a later one, is stored. It needs p.mu.
 func (n pending) durable() bool {
 	p := n.p
-	if p.writing == nil && (p.acked.offset < p.inDoubtTo || p.known && p.saved == p.current()) {
+	if p.writing == nil && p.known && p.saved == p.current() {
 		p.savedVersion = p.version
 		p.unlist()
 	}
@@ -204,7 +208,7 @@ func (c *Checkpointer) startWrite(ctx context.Context, todo []pending, shared bo
 	for _, n := range todo {
 		p := n.p
 		p.mu.Lock()
-		if p.writing == nil && p.phase < released && !n.durable() {
+		if p.writing == nil && p.phase < released && !n.durable() && !p.isInDoubt() {
 			if len(w.parts) == 0 {
 				c.tasks.Add(1) // while p is not released, Close has not begun to wait
 			}

@@ -203,11 +203,11 @@ func (p *Partition) Commit(ctx context.Context) error {
 	return cmp.Or(p.save(ctx, "commit"), p.Err())
 }
 
-// wouldHoldUp reports whether a write would wait for one that has hung, or for a hook.
+// wouldHoldUp reports whether a write would be refused, or wait for a hook or for one that has hung.
 func (p *Partition) wouldHoldUp() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.overdue || p.writing == nil && len(p.hookTurn) > 0
+	return p.overdue || p.isInDoubt() || p.writing == nil && len(p.hookTurn) > 0
 }
 
 // save makes the current position durable, or says why it is not.

@@ -14,7 +14,8 @@ import (
 // write fails the position has moved all the same, and the write is retried.
 //
 // OnRevoked comes before the move, and OnAssigned after it. With BeforeCommit, what was acked
-// is committed first, as by Revoke. A failure of one of those ends the partition.
+// is committed first, as by Revoke. A failure of one of those ends the partition. If ctx ends
+// during that commit, it is left to Revoke or Close.
 func (p *Partition) Seek(ctx context.Context, offset int64) error {
 	p.mu.Lock()
 	err := cmp.Or(p.ended, valid.Value(offset, "", ""))
@@ -30,9 +31,12 @@ func (p *Partition) Seek(ctx context.Context, offset int64) error {
 	p.c.noteClaim(p.key, errSeeking)
 	defer p.c.noteClaim(p.key, nil)
 	if err = p.c.dismissAll(ctx, []*Partition{p}); err == nil && p.c.cfg.BeforeCommit != nil {
-		patient, cancel := p.c.forLastCommit(ctx)
-		err = p.c.insist(patient, []*Partition{p})
-		cancel()
+		patient, cancel := context.WithTimeout(ctx, storeTimeout)
+		defer cancel()
+		if err = p.c.insist(patient, []*Partition{p}); err != nil && ctx.Err() != nil {
+			p.end(ErrRevoked)
+			return err
+		}
 	}
 	if err != nil {
 		return p.abandon(err)

@@ -22,7 +22,8 @@ import (
 // go with tickets, AtMostOnce or BeforeCommit.
 //
 // A write that failed may have landed. So until one succeeds, no commit stores a position
-// below next: what Advance and SetMetadata change there goes with the next Transact.
+// below next: what Advance and SetMetadata change there goes with the next Transact,
+// and a call that would store it sooner, Close too, returns [offsetstore.ErrInvalid].
 func (p *Partition) Transact(ctx context.Context, next int64, write func(from int64, to offsetstore.Position) error) error {
 	return p.c.TransactAll(ctx, map[*Partition]int64{p: next}, func(moves []offsetstore.Move) error { return write(moves[0].From, moves[0].To) })
 }
@@ -31,16 +32,21 @@ func (p *Partition) Transact(ctx context.Context, next int64, write func(from in
 // [offsetstore.Transactor] makes. ErrFenced ends those that it names or, if it names none, all.
 func (c *Checkpointer) TransactAll(ctx context.Context, next map[*Partition]int64, write func([]offsetstore.Move) error) error {
 	parts := slices.SortedFunc(maps.Keys(next), func(a, b *Partition) int { return a.key.Compare(b.key) })
+	var certain []*Partition
 	for _, p := range parts {
 		p.mu.Lock()
 		if p.ended == nil && next[p] >= p.frontier {
 			p.noteJump(next[p] - 1)
 		}
+		if !p.isInDoubt() {
+			certain = append(certain, p)
+		}
 		p.mu.Unlock()
 	}
+	vouch(ctx, parts, false)
 	// From must be what the store holds.
-	if err := c.flush(ctx, parts...); err != nil {
-		return err
+	if ended, err := c.write(ctx, certain); err != nil || len(ended) > 0 {
+		return withEnded(err, ended)
 	}
 	t := &transaction{c: c, landed: make(chan struct{}), began: time.Now()}
 	err := errNoAnswer // unless write returns
@@ -50,6 +56,7 @@ func (c *Checkpointer) TransactAll(ctx context.Context, next map[*Partition]int6
 			return p.fail("transact", refusal)
 		}
 	}
+	t.wasTried = true
 	err = write(slices.Clone(t.moves))
 	return err
 }
@@ -62,6 +69,8 @@ type transaction struct {
 	moves  []offsetstore.Move
 	landed chan struct{}
 	began  time.Time
+
+	wasTried bool
 }
 
 func (t *transaction) add(p *Partition, next int64) error {
@@ -107,6 +116,7 @@ func (t *transaction) settle(err error) {
 				p.acked.offset, p.frontier = max(p.acked.offset, to.Offset), max(p.frontier, to.Offset)
 				p.ahead.isStale = true
 			}
+		case !t.wasTried:
 		case p.seeks == t.seeks[i]:
 			p.inDoubtTo = max(p.inDoubtTo, to.Offset)
 		default:
@@ -125,6 +135,15 @@ func (t *transaction) settle(err error) {
 	if c.cfg.OnCommit != nil {
 		c.cfg.OnCommit(written, nil)
 	}
+}
+
+// isInDoubt reports whether a plain commit could undo a failed Transact that has landed. It needs p.mu.
+func (p *Partition) isInDoubt() bool { return p.writing == nil && p.acked.offset < p.inDoubtTo }
+
+// errInDoubt needs p.mu.
+func (p *Partition) errInDoubt() error {
+	return p.fail("commit", fmt.Errorf("%w: a Transact that failed may have stored %d, so only Transact or Seek can store %d",
+		offsetstore.ErrInvalid, p.inDoubtTo, p.acked.offset))
 }
 
 func isFenced(err error) bool { return errors.Is(err, offsetstore.ErrFenced) }

@@ -91,6 +91,7 @@ func (m *Mirror) Forget(isGone func(source.Key) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.entries, func(key source.Key, _ entry) bool { return isGone(key) })
+	maps.DeleteFunc(m.givenUp, func(key source.Key, _ bool) bool { return isGone(key) })
 }
 
 // Run sends until ctx ends.

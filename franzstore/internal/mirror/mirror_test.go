@@ -26,3 +26,12 @@ func TestAPartitionThatWasGivenUpIsNotSentUntilItIsOursAgain(t *testing.T) {
 	m.Flush()
 	require.Equal(t, []offsetstore.Position{at(9)}, sent)
 }
+
+func TestNothingIsKeptOfAPartitionThatIsGone(t *testing.T) {
+	m := New(nil, nil)
+	m.Start(offsetstore.Position{Topic: "ours"})
+	m.GiveUp([]source.Key{{Topic: "theirs"}})
+	m.Forget(func(source.Key) bool { return true })
+	require.Empty(t, m.entries)
+	require.Empty(t, m.givenUp)
+}

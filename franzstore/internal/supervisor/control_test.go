@@ -313,6 +313,32 @@ func TestASeekThatGivesUpMovesNothing(t *testing.T) {
 	})
 }
 
+func TestAStopDuringASeekMakesTheLastCommitOrSaysWhyNot(t *testing.T) {
+	for _, failure := range []error{errDisk, nil} {
+		inWorld(t, 1, func(w *world) {
+			w.cfg.Control = &Control{}
+			w.cfg.Checkpoint.BeforeCommit = func(context.Context, []offsetstore.Position) error { return nil }
+			w.start(quick)
+			w.store.fail(errDisk)
+			w.src.fill(0, 10, 1, 0)
+			pass(time.Second)
+			sought := make(chan error, 1)
+			go func() { sought <- w.cfg.Control.Seek(context.Background(), keyOf(0), 0) }()
+			pass(time.Second)
+
+			began := time.Now()
+			w.cancel()
+			w.store.fail(failure)
+			require.ErrorIs(w, <-w.done, failure)
+			require.Less(w, time.Since(began), 6*time.Second)
+			require.Error(w, <-sought)
+			if failure == nil {
+				require.EqualValues(w, 10, w.stored(0))
+			}
+		})
+	}
+}
+
 func TestStopAtEndWaitsForAPartitionThatWasSoughtBack(t *testing.T) {
 	inWorld(t, 2, func(w *world) {
 		w.src.fill(0, 10, 1, 0)
