@@ -2,6 +2,8 @@ package checkpoint
 
 import (
 	"context"
+	"math/rand/v2"
+	"time"
 
 	"github.com/offsetstore/offsetstore/internal/core"
 )
@@ -37,7 +39,7 @@ func (s *Subscriber) storeAnchors(ctx context.Context, k core.Key) error {
 	}
 	for ; a.next <= max(k.Partition, original-1); a.next++ {
 		other := core.Key{Topic: k.Topic, Partition: a.next}
-		if isStored, err := s.c.get(ctx, other); err != nil {
+		if isStored, err := s.awaitOwner(ctx, other); err != nil {
 			return err
 		} else if isStored {
 			continue // a claim would only fence its owner
@@ -49,4 +51,28 @@ func (s *Subscriber) storeAnchors(ctx context.Context, k core.Key) error {
 		p.Halt()
 	}
 	return nil
+}
+
+// memberStore is a store whose claim does not fence another member, as Kafka's own offsets are.
+// A start that is stored for that member could land on top of its commits.
+type memberStore interface {
+	Owns(topic string, partition int32) bool
+}
+
+// ownerPatience, or up to twice that, is how long another member gets to store its partition's
+// start. It varies, since two members that wait for each other must not give up together.
+const ownerPatience = 3 * time.Second
+
+// awaitOwner reports whether the partition has a position, once it is this consumer's turn to store one.
+func (s *Subscriber) awaitOwner(ctx context.Context, k core.Key) (isStored bool, err error) {
+	member, mayRace := s.c.store.(memberStore)
+	for deadline := time.Now().Add(ownerPatience + rand.N(ownerPatience)); ; {
+		isStored, err = s.c.get(ctx, k)
+		if isStored || err != nil || !mayRace || member.Owns(k.Topic, k.Partition) || time.Now().After(deadline) {
+			return isStored, err
+		}
+		if !core.Sleep(ctx, 50*time.Millisecond) {
+			return false, ctx.Err()
+		}
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -218,4 +219,63 @@ func TestWhatKafkaCannotKeepIsRefusedBeforeAnythingConnects(t *testing.T) {
 			assert.ErrorContains(t, err, mistake.named)
 		}
 	}
+}
+
+// Kafka takes a member's commit of any partition, so another's start could land on top of the owner's commits.
+func TestOnlyAPartitionsOwnerStoresItsStartUnderLatest(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, clients[0], kafkatest.Start(t))
+	s.seed(2, 10)
+	s.useGroupOffsets()
+	s.cfg.Checkpoint.OnMissing = checkpoint.Latest
+	a, b := s.start(nil), s.start(nil)
+	a.untilSettled(2, 2)
+	a.untilStored(10, 10)
+
+	var mu sync.Mutex
+	writers := map[int32][]string{}
+	s.broker.ControlKey(kmsg.OffsetCommit.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		commit := req.(*kmsg.OffsetCommitRequest)
+		for _, p := range commit.Topics[0].Partitions {
+			writers[p.Partition] = slices.Compact(append(writers[p.Partition], commit.MemberID))
+		}
+		return nil, nil, false
+	})
+	s.broker.Grow(s.topic, 8)
+	a.untilStored(10, 10, 0, 0, 0, 0, 0, 0)
+	a.untilSettled(2, 8)
+	want := map[int32][]string{}
+	for _, m := range s.broker.Group(s.group).Members {
+		for partition := range m.Assigned[s.topic] {
+			if partition >= 2 {
+				want[partition] = []string{m.ID}
+			}
+		}
+	}
+	a.stop()
+	b.stop()
+	mu.Lock()
+	defer mu.Unlock()
+	assert.Equal(s, want, writers)
+}
+
+func TestAPlainConsumerThatCommitsNothingDoesNotHoldUpAStartUnderLatest(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, clients[0], kafkatest.Start(t))
+	s.seed(2, 10)
+	s.useGroupOffsets()
+	s.cfg.Checkpoint.OnMissing = checkpoint.Latest
+	plain := s.broker.Client(kgo.ConsumerGroup(s.group), kgo.ConsumeTopics(s.topic), kgo.DisableAutoCommit(),
+		kgo.Balancers(kgo.RangeBalancer()), kgo.ClientID("z"), kgo.HeartbeatInterval(100*time.Millisecond))
+	defer plain.Close()
+	require.Eventually(s, func() bool { _, settled := s.broker.Settled(s.group, 1, 2); return settled }, patience, 50*time.Millisecond)
+	r := s.start(nil)
+	r.untilSettled(2, 2)
+	for _, m := range s.broker.Group(s.group).Members {
+		require.Equal(s, m.ClientID == "z", m.Assigned.Lookup(s.topic, 1), "the plain consumer has the highest partition")
+	}
+	r.untilStored(10, 10)
+	r.stop()
 }

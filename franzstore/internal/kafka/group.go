@@ -55,6 +55,7 @@ func (c *coordinator) Join(group string, topics []string, to source.Listener) (l
 			event(KeysOf(partitions))
 		}
 	}
+	assigned := func(keys []source.Key) { c.offsets.own(keys); m.assigned(keys) }
 	revoked := func(keys []source.Key) { to.Revoked(keys); c.offsets.release(keys) }
 	lost := func(keys []source.Key) { c.offsets.release(keys); to.Lost(keys); c.offsets.release(keys) }
 	// The group's leader notices added partitions only when it looks.
@@ -63,7 +64,7 @@ func (c *coordinator) Join(group string, topics []string, to source.Listener) (l
 	m.Client, err = kgo.NewClient(slices.Concat(defaults, looking, c.opts, []kgo.Opt{
 		kgo.ConsumerGroup(group), kgo.ConsumeTopics(topics...), kgo.DisableAutoCommit(), kgo.WithContext(life),
 		kgo.WithHooks(memberHooks{m}),
-		kgo.OnPartitionsAssigned(tell(m.assigned)), kgo.OnPartitionsRevoked(tell(revoked)), kgo.OnPartitionsLost(tell(lost)),
+		kgo.OnPartitionsAssigned(tell(assigned)), kgo.OnPartitionsRevoked(tell(revoked)), kgo.OnPartitionsLost(tell(lost)),
 		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 			return nil, nil // nothing to fetch
 		}),

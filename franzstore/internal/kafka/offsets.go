@@ -33,6 +33,7 @@ type Offsets struct {
 	metadata atomic.Int64 // the most bytes that the coordinator is thought to take
 
 	mu     sync.Mutex
+	owned  map[source.Key]bool // by the group's assignment
 	claims map[source.Key]int64
 	issued int64
 }
@@ -56,7 +57,7 @@ const (
 
 // Offsets must be called before Join.
 func (s *Source) Offsets(group string) *Offsets {
-	o := &Offsets{group: group, co: &s.coordinator, claims: map[source.Key]int64{}}
+	o := &Offsets{group: group, co: &s.coordinator, owned: map[source.Key]bool{}, claims: map[source.Key]int64{}}
 	o.reads.life, o.reads.send = s.Cluster.client.Context(), o.fetch
 	o.metadata.Store(defaultMetadata)
 	s.offsets = o
@@ -131,7 +132,26 @@ func (o *Offsets) issue(key source.Key) (token int64) {
 	return o.issued
 }
 
-// release ends claims. It does nothing for a member whose positions are elsewhere.
+// Owns tells package checkpoint which partitions it can claim with no other member at work on them.
+func (o *Offsets) Owns(topic string, partition int32) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.owned[source.Key{Topic: topic, Partition: partition}]
+}
+
+// own notes an assignment. Like release, it does nothing for a member whose positions are elsewhere.
+func (o *Offsets) own(keys []source.Key) {
+	if o == nil {
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, key := range keys {
+		o.owned[key] = true
+	}
+}
+
+// release ends claims.
 func (o *Offsets) release(keys []source.Key) {
 	if o == nil {
 		return
@@ -139,6 +159,7 @@ func (o *Offsets) release(keys []source.Key) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, key := range keys {
+		delete(o.owned, key)
 		delete(o.claims, key)
 	}
 }
