@@ -317,3 +317,39 @@ func TestCompressedRecordsStayInTheBudget(t *testing.T) {
 		assert.Greater(s, s.handled.Load(), int64(5000))
 	})
 }
+
+// Apache Kafka refuses such a commit, but kfake takes it from a member that has joined again.
+func TestACommitIsNotSentAgainOnceItsPartitionIsLost(t *testing.T) {
+	onStage(t, nil, func(s *stage) {
+		s.store, s.cfg.Group = franzstore.GroupOffsets(), "g"
+		s.cfg.Client = append(s.cfg.Client, kgo.ServerSideBalancer())
+		require.NoError(s, s.consume(nil, func() {
+			aMinute()
+			var isLoading atomic.Bool
+			var lostAt, sentAt atomic.Int64
+			isLoading.Store(true)
+			s.ControlKey(kmsg.OffsetCommit.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+				s.KeepControl()
+				topic, refusal := req.(*kmsg.OffsetCommitRequest).Topics[0], req.ResponseKind().(*kmsg.OffsetCommitResponse)
+				refusal.Topics = []kmsg.OffsetCommitResponseTopic{{Topic: topic.Topic, TopicID: topic.TopicID,
+					Partitions: []kmsg.OffsetCommitResponseTopicPartition{{ErrorCode: kerr.CoordinatorLoadInProgress.Code}}}}
+				sentAt.Store(time.Now().UnixMilli())
+				return refusal, nil, isLoading.Load()
+			})
+			s.fill(3)
+			time.Sleep(2 * time.Second)
+			require.NotZero(s, sentAt.Load())
+			s.ControlKey(kmsg.ConsumerGroupHeartbeat.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+				s.KeepControl()
+				refusal := req.ResponseKind().(*kmsg.ConsumerGroupHeartbeatResponse)
+				refusal.ErrorCode = kerr.FencedMemberEpoch.Code
+				lostAt.CompareAndSwap(0, time.Now().UnixMilli())
+				return refusal, nil, isLoading.Load()
+			})
+			aMinute()
+			assert.LessOrEqual(s, sentAt.Load(), lostAt.Load()+100)
+			isLoading.Store(false)
+			aMinute()
+		}))
+	})
+}

@@ -57,7 +57,7 @@ func (c *coordinator) Join(group string, topics []string, to source.Listener) (l
 	}
 	assigned := func(keys []source.Key) { c.offsets.own(keys); m.assigned(keys) }
 	revoked := func(keys []source.Key) { to.Revoked(keys); c.offsets.release(keys) }
-	lost := func(keys []source.Key) { c.offsets.release(keys); to.Lost(keys); c.offsets.release(keys) }
+	lost := func(keys []source.Key) { c.offsets.lose(keys); to.Lost(keys); c.offsets.release(keys) }
 	// The group's leader notices added partitions only when it looks.
 	looking := []kgo.Opt{kgo.MetadataMinAge(250 * time.Millisecond), kgo.MetadataMaxAge(5 * time.Second)}
 	defer close(m.made)

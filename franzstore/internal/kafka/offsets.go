@@ -36,6 +36,9 @@ type Offsets struct {
 	owned  map[source.Key]bool // by the group's assignment
 	claims map[source.Key]int64
 	issued int64
+
+	term    context.Context // lasts until the member loses its partitions
+	endTerm context.CancelFunc
 }
 
 type fetched struct {
@@ -59,6 +62,7 @@ const (
 func (s *Source) Offsets(group string) *Offsets {
 	o := &Offsets{group: group, co: &s.coordinator, owned: map[source.Key]bool{}, claims: map[source.Key]int64{}}
 	o.reads.life, o.reads.send = s.Cluster.client.Context(), o.fetch
+	o.term, o.endTerm = context.WithCancel(context.Background())
 	o.metadata.Store(defaultMetadata)
 	s.offsets = o
 	return o
@@ -164,6 +168,17 @@ func (o *Offsets) release(keys []source.Key) {
 	}
 }
 
+// lose is release for a member that is out. It also ends the commits that the client would go on sending.
+func (o *Offsets) lose(keys []source.Key) {
+	if o.release(keys); o == nil || len(keys) == 0 {
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.endTerm()
+	o.term, o.endTerm = context.WithCancel(context.Background())
+}
+
 // Commit implements offsetstore.Store. A batch is not all-or-nothing.
 func (o *Offsets) Commit(ctx context.Context, positions ...offsetstore.Position) error {
 	for deadline, pause := time.Now().Add(rejoinPatience), (checkpoint.Backoff{Longest: 200 * time.Millisecond}); ; {
@@ -184,10 +199,16 @@ func (o *Offsets) Commit(ctx context.Context, positions ...offsetstore.Position)
 }
 
 func (o *Offsets) commit(ctx context.Context, positions []offsetstore.Position, room int) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	o.mu.Lock()
+	term := o.term
+	o.mu.Unlock()
+	defer context.AfterFunc(term, cancel)()
 	// The identity comes first. A claim that still holds afterwards has held in its generation.
 	id, err := o.co.member.Load().identity()
 	if stale := o.unclaimed(positions); len(stale) > 0 {
-		return fence(stale, errors.New("the group has taken the partition"))
+		return fence(stale, errTaken)
 	}
 	if err != nil {
 		return FailAll(positions, err)
@@ -197,7 +218,9 @@ func (o *Offsets) commit(ctx context.Context, positions []offsetstore.Position, 
 		p := positions[i]
 		p.Metadata = checkpoint.TagWhole(p, room)
 		if request, size = append(request, p), size+len(p.Metadata)+tagOverhead; size >= commitBytes || i == len(positions)-1 {
-			if err := o.co.cluster.commit(ctx, o.group, id, request); err != nil {
+			if err := o.co.cluster.commit(ctx, o.group, id, request); err != nil && term.Err() != nil {
+				return fence(positions, errTaken)
+			} else if err != nil {
 				return err
 			}
 			request, size = nil, 0
@@ -205,6 +228,8 @@ func (o *Offsets) commit(ctx context.Context, positions []offsetstore.Position, 
 	}
 	return nil
 }
+
+var errTaken = errors.New("the group has taken the partition")
 
 func (o *Offsets) unclaimed(positions []offsetstore.Position) []offsetstore.Position {
 	o.mu.Lock()
