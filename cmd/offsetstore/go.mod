@@ -8,8 +8,8 @@ require (
 	github.com/magiconair/properties v1.18.13
 	github.com/pavlo-v-chernykh/keystore-go/v4 v4.6.0
 	github.com/rogpeppe/go-internal v1.16.0
-	github.com/offsetstore/offsetstore v0.0.0-20261231121239-452cb770ba30
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261231121240-38d95af4cf67
+	github.com/offsetstore/offsetstore v0.0.0-20270101022356-69e4b7b9704f
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101023452-0ced3ec0174f
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4

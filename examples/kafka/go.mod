@@ -4,8 +4,8 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/offsetstore/offsetstore v0.0.0-20261231121239-452cb770ba30
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20261231121240-38d95af4cf67
+	github.com/offsetstore/offsetstore v0.0.0-20270101022356-69e4b7b9704f
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101023452-0ced3ec0174f
 	github.com/offsetstore/offsetstore/promstats v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
