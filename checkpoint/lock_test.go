@@ -12,16 +12,10 @@ import (
 
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
+	"github.com/offsetstore/offsetstore/internal/filetest"
 	"github.com/offsetstore/offsetstore/internal/testenv"
 	"github.com/offsetstore/offsetstore/journal"
 )
-
-func files(t *testing.T, dir string, opts ...offsetstore.Option) *offsetstore.FileStore {
-	s, err := offsetstore.NewFileStore(dir, opts...)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, s.Close()) })
-	return s
-}
 
 // wrapped hides all but a Store's methods, as a wrapper for metrics does.
 func wrapped(s offsetstore.Store) offsetstore.Store { return &struct{ offsetstore.Store }{s} }
@@ -31,10 +25,12 @@ func TestAPartitionHasOneConsumer(t *testing.T) {
 	twice := func(s offsetstore.Store) pair { return pair{s, s} }
 	wrappedTwice := func(s offsetstore.Store) pair { return pair{wrapped(s), wrapped(s)} }
 	for name, stores := range map[string]func(t *testing.T, dir string) pair{
-		"one directory":       func(t *testing.T, dir string) pair { return pair{files(t, dir), wrapped(files(t, dir))} },
-		"one exclusive store": func(t *testing.T, dir string) pair { return twice(files(t, dir, offsetstore.Exclusive())) },
+		"one directory": func(t *testing.T, dir string) pair {
+			return pair{filetest.Open(t, dir), wrapped(filetest.Open(t, dir))}
+		},
+		"one exclusive store": func(t *testing.T, dir string) pair { return twice(filetest.Open(t, dir, offsetstore.Exclusive())) },
 		"an adapted FileStore": func(t *testing.T, dir string) pair {
-			return pair{offsetstore.Adapt(files(t, dir)), files(t, dir)}
+			return pair{offsetstore.Adapt(filetest.Open(t, dir)), filetest.Open(t, dir)}
 		},
 		"a journal": func(t *testing.T, dir string) pair {
 			s, err := journal.Open(dir)
@@ -76,7 +72,7 @@ func (s prefixed) Get(ctx context.Context, topic string, partition int32) (*offs
 }
 
 func TestTheLockIsOnTheNameThatAWrapperGives(t *testing.T) {
-	s := files(t, t.TempDir())
+	s := filetest.Open(t, t.TempDir())
 	assign(t, open(t, prefixed{s, "a."}, byHand), 0)
 	assign(t, open(t, prefixed{s, "b."}, byHand), 0)
 }
@@ -127,7 +123,7 @@ func TestTheLockKeepsOutOtherProcessesAndDiesWithItsOwn(t *testing.T) {
 	require.NoError(t, child.Start())
 	require.True(t, bufio.NewScanner(stdout).Scan())
 
-	c := open(t, files(t, dir), byHand)
+	c := open(t, filetest.Open(t, dir), byHand)
 	_, err = c.Assign(ctx, topic, 1, nil)
 	require.ErrorIs(t, err, offsetstore.ErrLocked)
 	assign(t, c, 2)

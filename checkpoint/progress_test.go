@@ -244,8 +244,7 @@ func TestRoomCountsUnfinishedRecordsOnlyWhereTheStoreKeepsProgress(t *testing.T)
 			p := assign(t, open(t, s, checkpoint.Config{Interval: -1, MaxInFlight: 4, Monitor: &monitor}), 0)
 			track(t, p, 0).Ack()
 			track(t, p, 1)
-			patience, cancel := context.WithTimeout(ctx, 10*time.Second)
-			defer cancel()
+			patience := within(t, 10*time.Second)
 			offset := int64(2)
 			for ; offset < 1000; offset++ {
 				ticket, err := p.Track(patience, offset)
@@ -287,8 +286,7 @@ func TestTrackNeverWaitsAfterRoomHasSaidSo(t *testing.T) {
 				}
 				require.Nil(t, p.Room())
 				require.NoError(t, meanwhile(s, p))
-				patience, cancel := context.WithTimeout(ctx, time.Minute)
-				defer cancel()
+				patience := within(t, time.Minute)
 				_, err := p.Track(patience, 1<<20)
 				require.NoError(t, err)
 				require.NotNil(t, p.Room(), "that was for one record")
@@ -301,8 +299,7 @@ func TestAPartitionWaitsOnceItsProgressIsFullAndLosesNone(t *testing.T) {
 	var monitor checkpoint.Monitor
 	bubble(t, checkpoint.Config{Monitor: &monitor}, func(t *testing.T, s *fakeStore, c *checkpoint.Checkpointer, p *checkpoint.Partition) {
 		const apart = 1_000_000
-		patience, cancel := context.WithTimeout(ctx, 10*time.Second)
-		defer cancel()
+		patience := within(t, 10*time.Second)
 		var waiting int64
 		for ; ; waiting++ {
 			_, _ = p.Track(patience, waiting*apart)

@@ -21,6 +21,7 @@ import (
 	"github.com/offsetstore/offsetstore"
 	"github.com/offsetstore/offsetstore/checkpoint"
 	"github.com/offsetstore/offsetstore/history"
+	"github.com/offsetstore/offsetstore/internal/filetest"
 )
 
 var errBroker = errors.New("the broker is away")
@@ -46,7 +47,7 @@ type scene struct {
 func inScene(t *testing.T, test func(*scene)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &scene{T: t, dir: t.TempDir(), topics: map[string]checkpoint.Topic{topic: {ID: "id", Partitions: 2}}, commits: map[int32]offsetstore.Position{}}
-		s.files = files(t, s.dir)
+		s.files = filetest.Open(t, s.dir)
 		s.store = s.files
 		s.sub = checkpoint.Subscription{Group: "billing", Topics: s.listTopics, Bounds: s.bounds, Committed: s.committed, Patience: time.Minute}
 		test(s)
@@ -216,7 +217,7 @@ func TestALostStoreIsRefusedBeforeAnyWrite(t *testing.T) {
 		require.NoError(s, s.store.Delete(ctx, topic, 0))
 		s.startsAt(0, topic, 1) // an operator's doing, and no loss
 
-		empty := files(s.T, s.TempDir())
+		empty := filetest.Open(s.T, s.TempDir())
 		s.store = empty
 		for _, s.cfg.OnMissing = range []checkpoint.Reset{0, checkpoint.Latest, checkpoint.Fail} {
 			_, err := s.start(topic, 1)
@@ -235,7 +236,7 @@ func TestALostStoreIsRefusedBeforeAnyWrite(t *testing.T) {
 func TestALostStoreIsRefusedForATopicThatIsAddedLater(t *testing.T) {
 	inScene(t, func(s *scene) {
 		require.NoError(s, s.mirror(600))
-		s.store = files(s.T, s.TempDir())
+		s.store = filetest.Open(s.T, s.TempDir())
 		s.sub.Topics = func(context.Context) (map[string]checkpoint.Topic, error) { return map[string]checkpoint.Topic{}, nil }
 		_, err := s.start(topic, 0)
 		require.ErrorIs(s, err, checkpoint.ErrNoOffset)

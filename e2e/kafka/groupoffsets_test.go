@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -232,17 +231,7 @@ func TestOnlyAPartitionsOwnerStoresItsStartUnderLatest(t *testing.T) {
 	a.untilSettled(2, 2)
 	a.untilStored(10, 10)
 
-	var mu sync.Mutex
-	writers := map[int32][]string{}
-	s.broker.ControlKey(kmsg.OffsetCommit.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
-		mu.Lock()
-		defer mu.Unlock()
-		commit := req.(*kmsg.OffsetCommitRequest)
-		for _, p := range commit.Topics[0].Partitions {
-			writers[p.Partition] = slices.Compact(append(writers[p.Partition], commit.MemberID))
-		}
-		return nil, nil, false
-	})
+	commits := overhear[*kmsg.OffsetCommitRequest](s)
 	s.broker.Grow(s.topic, 8)
 	a.untilStored(10, 10, 0, 0, 0, 0, 0, 0)
 	a.untilSettled(2, 8)
@@ -256,8 +245,12 @@ func TestOnlyAPartitionsOwnerStoresItsStartUnderLatest(t *testing.T) {
 	}
 	a.stop()
 	b.stop()
-	mu.Lock()
-	defer mu.Unlock()
+	writers := map[int32][]string{}
+	for _, commit := range commits() {
+		for _, p := range commit.Topics[0].Partitions {
+			writers[p.Partition] = slices.Compact(append(writers[p.Partition], commit.MemberID))
+		}
+	}
 	assert.Equal(s, want, writers)
 }
 

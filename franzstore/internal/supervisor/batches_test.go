@@ -466,15 +466,11 @@ func TestMixedTransactionsSpanPartitionsAndSetOnlyThePoisonAside(t *testing.T) {
 		for partition := range int32(50) {
 			w.src.fill(partition, 10, 1, 0)
 		}
-		var setAside []int64
-		w.cfg.OnFailure = func(_ context.Context, r *kgo.Record, _ error) error {
-			setAside = append(setAside, r.Offset)
-			return nil
-		}
+		dead := w.collectDead()
 		w.startBatches(whole(at(15, failing, quick)))
 		pass(time.Minute)
 		w.stop()
-		assert.Equal(w, []int64{15}, setAside)
+		assert.Equal(w, []int64{15}, *dead)
 		assert.Equal(w, append(span(0, 15), span(16, 20)...), w.offsets(0))
 		for partition := range int32(49) {
 			assert.Equal(w, span(0, 20), w.offsets(partition+1))

@@ -20,7 +20,7 @@ func (w *world) countDeadLetters() *atomic.Int64 {
 }
 
 func TestAnOutageOfTheSinkDoesNotDrainTheTopic(t *testing.T) {
-	for _, retry := range []func(int, error) (time.Duration, bool){nil, func(try int, _ error) (time.Duration, bool) { return time.Millisecond, try < 3 }} {
+	for _, retry := range []func(int, error) (time.Duration, bool){nil, times(3, time.Millisecond)} {
 		eachMode(t, 2, func(w *world, start func(handler)) {
 			var monitor checkpoint.Monitor
 			var isUp atomic.Bool
@@ -56,7 +56,7 @@ func TestKnownPoisonAndScatteredFailuresDoNotWait(t *testing.T) {
 		eachMode(t, 1, func(w *world, start func(handler)) {
 			w.src.fill(0, 1000, 1, 0)
 			if isKnown {
-				w.cfg.Retry = func(int, error) (time.Duration, bool) { return 0, false }
+				w.cfg.Retry = times(0, 0)
 			}
 			dead := w.countDeadLetters()
 			start(func(_ context.Context, r *kgo.Record) error {

@@ -195,7 +195,7 @@ func TestAPauseHoldsRetriesAndABatchThatIsFilling(t *testing.T) {
 	eachWay(t, func(w *world, start func(handler)) {
 		w.src.fill(0, 3, 1, 0)
 		w.cfg.BatchWait = 5 * time.Second
-		w.cfg.Retry = func(int, error) (time.Duration, bool) { return time.Second, true }
+		w.cfg.Retry = times(math.MaxInt, time.Second)
 		var tries atomic.Int64
 		start(at(0, func(context.Context, *kgo.Record) error {
 			if tries.Add(1) > 1 {
@@ -383,7 +383,7 @@ func TestThePartitionsOfABatchGoOnWithoutOneThatIsPaused(t *testing.T) {
 		w.src.fill(0, 4, 1, 0)
 		w.src.fill(1, 4, 1, 0)
 		w.cfg.Key = func(r *kgo.Record) []byte { return []byte{byte(r.Partition)} }
-		w.cfg.BatchWait, w.cfg.Retry = time.Second, func(int, error) (time.Duration, bool) { return time.Second, true }
+		w.cfg.BatchWait, w.cfg.Retry = time.Second, times(math.MaxInt, time.Second)
 		var isUp atomic.Bool
 		start(at(2, func(context.Context, *kgo.Record) error { return map[bool]error{false: errHandler}[isUp.Load()] }, quick))
 		pass(5500 * time.Millisecond)
