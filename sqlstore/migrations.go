@@ -34,7 +34,7 @@ var migrations = []migration{
 // level is how many of the migrations a table has.
 type level int32
 
-const withEpochs, withProgress level = 1, 2
+const withProgress level = 2 // all of them
 
 func (l level) missingColumns() (n int) {
 	for _, m := range migrations[l:] {

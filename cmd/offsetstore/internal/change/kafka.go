@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/offsetstore/offsetstore"
@@ -63,7 +64,11 @@ func (e Editor) refuseRecreated(ctx context.Context, positions []offsetstore.Pos
 }
 
 func topicsOf(positions []offsetstore.Position) []string {
-	return part.Topics(part.Keys(targetsOf(positions)))
+	topics := map[string]bool{}
+	for _, p := range positions {
+		topics[p.Topic] = true
+	}
+	return slices.Sorted(maps.Keys(topics))
 }
 
 // warnIfActive tells a dry run what the real one will meet.
