@@ -17,7 +17,8 @@ func setCommand(a *app) *cobra.Command {
 		Short: "Store one offset, at once",
 		Long: `Store the next offset to read, at once and without asking a broker. The store is created if
 it is missing. This also mends a damaged position, and one whose topic was recreated: the
-stored topic ID and leader epoch are dropped. The metadata is kept, unless --metadata is given.`,
+stored topic ID, leader epoch and progress are dropped. The metadata is kept, unless
+--metadata is given.`,
 		Example: "  offsetstore --store ./offsets set orders 0 42",
 		Args:    cobra.ExactArgs(3),
 	}
