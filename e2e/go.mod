@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/google/renameio/v2 v2.0.2
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/offsetstore/offsetstore v0.0.0-20270101022356-69e4b7b9704f
+	github.com/offsetstore/offsetstore v0.0.0-20270101032140-f01bcba2ec94
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go/pkg/kmsg v1.15.2
 	github.com/xdg-go/scram v1.1.2
@@ -48,7 +48,7 @@ require (
 require (
 	github.com/IBM/sarama v1.62.0
 	github.com/gofrs/flock v0.13.1 // indirect
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101024114-68a109f9e1e6
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032140-223e4b3705fb
 	github.com/offsetstore/offsetstore/kafkagostore v0.0.0-00010101000000-000000000000
 	github.com/offsetstore/offsetstore/saramastore v0.0.0-00010101000000-000000000000
 	github.com/segmentio/kafka-go v0.4.51

@@ -3,7 +3,7 @@ module github.com/offsetstore/offsetstore/franzstore
 go 1.26.0
 
 require (
-	github.com/offsetstore/offsetstore v0.0.0-20270101022356-69e4b7b9704f
+	github.com/offsetstore/offsetstore v0.0.0-20270101032140-f01bcba2ec94
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/kmsg v1.15.2

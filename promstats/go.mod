@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/offsetstore/offsetstore v0.0.0-20270101022356-69e4b7b9704f
+	github.com/offsetstore/offsetstore v0.0.0-20270101032140-f01bcba2ec94
 	github.com/stretchr/testify v1.12.1
 )
 

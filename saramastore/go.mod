@@ -28,8 +28,8 @@ require (
 	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/pierrec/lz4/v4 v4.1.34 // indirect
 	github.com/rcrowley/go-metrics v0.0.0-20250401214520-65e299d6c5c9
-	github.com/offsetstore/offsetstore v0.0.0-20270101022356-69e4b7b9704f
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101024114-68a109f9e1e6
+	github.com/offsetstore/offsetstore v0.0.0-20270101032140-f01bcba2ec94
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032140-223e4b3705fb
 	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/sasl/kerberos v1.1.1
 	golang.org/x/crypto v0.59.0 // indirect

@@ -8,8 +8,8 @@ require (
 	github.com/magiconair/properties v1.18.13
 	github.com/pavlo-v-chernykh/keystore-go/v4 v4.6.0
 	github.com/rogpeppe/go-internal v1.16.0
-	github.com/offsetstore/offsetstore v0.0.0-20270101022356-69e4b7b9704f
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101024114-68a109f9e1e6
+	github.com/offsetstore/offsetstore v0.0.0-20270101032140-f01bcba2ec94
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032140-223e4b3705fb
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
