@@ -48,7 +48,7 @@ require (
 require (
 	github.com/IBM/sarama v1.62.0
 	github.com/gofrs/flock v0.13.1 // indirect
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032140-223e4b3705fb
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032142-996e7e82fec3
 	github.com/offsetstore/offsetstore/kafkagostore v0.0.0-00010101000000-000000000000
 	github.com/offsetstore/offsetstore/saramastore v0.0.0-00010101000000-000000000000
 	github.com/segmentio/kafka-go v0.4.51

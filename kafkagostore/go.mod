@@ -17,7 +17,7 @@ require (
 	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/pierrec/lz4/v4 v4.1.34 // indirect
 	github.com/offsetstore/offsetstore v0.0.0-20270101032140-f01bcba2ec94
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032140-223e4b3705fb
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032142-996e7e82fec3
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/kmsg v1.15.2

@@ -29,7 +29,7 @@ require (
 	github.com/pierrec/lz4/v4 v4.1.34 // indirect
 	github.com/rcrowley/go-metrics v0.0.0-20250401214520-65e299d6c5c9
 	github.com/offsetstore/offsetstore v0.0.0-20270101032140-f01bcba2ec94
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032140-223e4b3705fb
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032142-996e7e82fec3
 	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/sasl/kerberos v1.1.1
 	golang.org/x/crypto v0.59.0 // indirect

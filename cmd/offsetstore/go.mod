@@ -9,7 +9,7 @@ require (
 	github.com/pavlo-v-chernykh/keystore-go/v4 v4.6.0
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/offsetstore/offsetstore v0.0.0-20270101032140-f01bcba2ec94
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032140-223e4b3705fb
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032142-996e7e82fec3
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4

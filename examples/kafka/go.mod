@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/offsetstore/offsetstore v0.0.0-20270101032140-f01bcba2ec94
-	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032140-223e4b3705fb
+	github.com/offsetstore/offsetstore/franzstore v0.0.0-20270101032142-996e7e82fec3
 	github.com/offsetstore/offsetstore/promstats v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.4
